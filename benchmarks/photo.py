@@ -1,0 +1,63 @@
+"""Times `Watermarker` beside the PyPI peers, in memory and in one run. Run it on an idle machine.
+
+pip install torch PyWavelets onnxruntime && pip install --no-deps invisible-watermark==0.2.0
+python benchmarks/photo.py [--photo=FILE] [--nolarge_rivagan]
+"""
+
+import functools
+from pathlib import Path
+
+import cv2
+import numpy as np
+from absl import app, flags
+from imwatermark import WatermarkDecoder, WatermarkEncoder
+from skimage import data
+from timing import milliseconds
+
+import hiwl_jax
+from hiwl_jax.image_files import read_image
+
+PHOTO = flags.DEFINE_string("photo", None, "A picture, in place of scikit-image's coffee cup.")
+LARGE_RIVAGAN = flags.DEFINE_bool("large_rivagan", True, "Run rivaGan at 12 MP too, which takes many gigabytes.")
+
+
+def _peer_times(method: str, bits: int, image: np.ndarray, repeats: int) -> tuple[float, float]:
+    encoder, decoder, bgr = WatermarkEncoder(), WatermarkDecoder("bits", bits), image[..., ::-1].copy()
+    encoder.set_watermark("bits", [index % 2 for index in range(bits)])
+    if method == "rivaGan":  # Only its reading is compared.
+        decoder.loadModel()
+        return np.nan, milliseconds(decoder.decode, bgr, method, repeats=repeats)
+    return milliseconds(encoder.encode, bgr, method, repeats=repeats), milliseconds(
+        decoder.decode, encoder.encode(bgr, method), method, repeats=repeats
+    )
+
+
+def main(_: list[str]) -> None:
+    photo = read_image(Path(PHOTO.value)) if PHOTO.value else data.coffee()
+    marker, stranger = hiwl_jax.Watermarker(b"1" * 32), hiwl_jax.Watermarker(b"2" * 32)
+    for size, repeats in (((768, 512), 7), ((4000, 3000), 1)):
+        image = cv2.resize(photo, size, interpolation=cv2.INTER_CUBIC)
+        marked = marker.embed(image, "benchmark")
+        if not marker.read(marked):
+            raise RuntimeError("The mark did not read back, so its time would mean nothing.")
+        ours = functools.partial(milliseconds, repeats=7)
+        rows = [
+            ("embed", ours(marker.embed, image, "benchmark"), "dwtDct", 0),
+            ("read", ours(marker.read, marked), "dwtDctSvd", 1),
+            ("read, no mark", ours(marker.read, image), "rivaGan", 1),
+            ("read, another key's mark", ours(stranger.read, marked), "rivaGan", 1),
+        ]
+        peers = {"dwtDct": 64, "dwtDctSvd": 64} | ({"rivaGan": 32} if repeats > 1 or LARGE_RIVAGAN.value else {})
+        times = {method: _peer_times(method, bits, image, repeats) for method, bits in peers.items()}
+        print(f"{size[0]} x {size[1]}")
+        for job, time, peer, column in rows:
+            theirs = times[peer][column] if peer in times else np.nan
+            print(
+                f"  {job:25}{time:8.1f} ms   {peer:10}{theirs:9.1f} ms   {theirs / time:5.1f} times as long", flush=True
+            )
+    print(f"first embed at a new size: {milliseconds(marker.embed, photo[:333], 'new', repeats=0):.0f} ms")
+    print(f"first read at a new size: {milliseconds(marker.read, marker.embed(photo[:333], 'new'), repeats=0):.0f} ms")
+
+
+if __name__ == "__main__":
+    app.run(main)

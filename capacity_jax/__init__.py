@@ -1,0 +1,1 @@
+"""Reserved for watermarks in neural networks. It has no API yet."""

@@ -1,0 +1,1 @@
+"""absl launchers. Run one as `python -m experiments.NAME --help`."""

@@ -1,0 +1,33 @@
+"""Trains a HiWL model through both stages. Run the same command again to resume.
+
+python -m experiments.hiwl_train --data=photos --output=runs/mine [--preset=hiwl-128] [--SETTING=VALUE ...]
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from hiwl_jax.networks import NetworkConfig
+from hiwl_jax.training import PRESETS, TrainingConfig, open_source, train
+from watermark_common.launch import define_flags, launch, with_flags
+
+DATA = flags.DEFINE_string("data", None, "A folder of pictures, or tfds:NAME[:SPLIT].", required=True)
+OUTPUT = flags.DEFINE_string("output", None, "The folder for checkpoints and metrics.jsonl.", required=True)
+PRESET = flags.DEFINE_enum("preset", "hiwl-128", list(PRESETS), "The settings that other flags override.")
+EXPORT = flags.DEFINE_string("export", None, "A new folder for the finished weights, without the training state.")
+CHECKPOINT_EVERY = flags.DEFINE_integer("checkpoint_every", 500, "Steps between checkpoints.", lower_bound=1)
+define_flags(NetworkConfig, __name__)
+define_flags(TrainingConfig, __name__)
+
+
+def main() -> None:
+    preset, output = PRESETS[PRESET.value], Path(OUTPUT.value).expanduser()
+    network, training = with_flags(preset.network), with_flags(preset.training)
+    model = train(network, training, open_source(DATA.value), output, checkpoint_every=CHECKPOINT_EVERY.value)
+    if EXPORT.value:
+        model.save(Path(EXPORT.value).expanduser())
+    print(f"Trained {training.steps} steps. Open the model with hiwl_jax.load({EXPORT.value or OUTPUT.value!r}).")
+
+
+if __name__ == "__main__":
+    launch(main)

@@ -1,0 +1,15 @@
+"""Gradients for operations that have none, or none that is useful."""
+
+import jax
+import jax.numpy as jnp
+
+
+def with_gradient_of(exact: jax.Array, smooth: jax.Array) -> jax.Array:
+    """The value of `exact` with the gradient of `smooth`."""
+    return jax.lax.stop_gradient(exact) + (smooth - jax.lax.stop_gradient(smooth))
+
+
+def quantise(image: jax.Array) -> jax.Array:
+    """Clips and rounds to 8 bits. The gradient passes through the rounding but not the clipping."""
+    clipped = jnp.clip(image, 0, 1)
+    return with_gradient_of(jnp.round(255 * clipped) / 255, clipped)

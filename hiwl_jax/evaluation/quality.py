@@ -1,0 +1,55 @@
+"""The five quality measures of the paper's Table 2, between uint8 covers and marked images."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dm_pix
+import jax
+import numpy as np
+
+from hiwl_jax.evaluation.inception import Inception, load_inception_params
+from hiwl_jax.lpips import Lpips, load_lpips_params
+
+_CHUNK = 8
+
+
+def _each(function: Callable[..., Any], *images: np.ndarray) -> np.ndarray:
+    starts = range(0, len(images[0]), _CHUNK)
+    return np.concatenate([function(*(batch[start : start + _CHUNK] / 255 for batch in images)) for start in starts])
+
+
+def psnr(covers: np.ndarray, marked: np.ndarray) -> float:
+    """Of the whole set's mean squared error."""
+    squared_error = _each(lambda a, b: np.mean((a - b) ** 2, (1, 2, 3)), covers, marked).mean()
+    return float(-10 * np.log10(squared_error)) if squared_error else np.inf
+
+
+def pixel_quality(covers: np.ndarray, marked: np.ndarray) -> dict[str, float]:
+    """PSNR, mean SSIM, and the average pixel difference in levels."""
+    return {
+        "psnr": psnr(covers, marked),
+        "ssim": float(_each(jax.jit(dm_pix.ssim), covers, marked).mean()),
+        "apd": float(255 * _each(lambda a, b: np.mean(np.abs(a - b), (1, 2, 3)), covers, marked).mean()),
+    }
+
+
+def lpips(covers: np.ndarray, marked: np.ndarray) -> float:
+    params, distance = load_lpips_params(), jax.jit(Lpips().apply)
+    return float(_each(lambda a, b: distance(params, a, b), covers, marked).mean())
+
+
+def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
+    """Between the Gaussians fitted to two sets of features (N, D)."""
+    centred = [(each - each.mean(0)) / np.sqrt(len(each) - 1) for each in (first.astype(float), second.astype(float))]
+    # The trace of the root of the covariances' product, without the root, which is unstable when N is below D.
+    factors = [np.linalg.qr(each).R for each in centred]
+    overlap = np.linalg.norm(factors[0] @ factors[1].T, "nuc")
+    return float(np.sum((first.mean(0) - second.mean(0)) ** 2) + sum(np.sum(each**2) for each in centred) - 2 * overlap)
+
+
+def fid(covers: np.ndarray, marked: np.ndarray) -> float:
+    """Over the whole set. It falls as the set grows, so compare it only between sets of one size."""
+    if len(covers) < 2:
+        raise ValueError(f"Got {len(covers)} image; FID needs at least 2.")
+    params, features = load_inception_params(), jax.jit(Inception().apply)
+    return frechet_distance(*(_each(lambda batch: features(params, batch), images) for images in (covers, marked)))

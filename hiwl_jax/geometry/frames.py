@@ -1,0 +1,74 @@
+"""Changes of coordinates, and resampling by them. Sample centres are at whole coordinates, as in OpenCV."""
+
+import cv2
+import numpy as np
+
+Box = tuple[int, int, int, int]  # Left, top, right, bottom; the last two are just outside.
+
+
+def translation(x: float, y: float) -> np.ndarray:
+    return np.array([[1.0, 0, x], [0, 1, y], [0, 0, 1]])
+
+
+def scaling(x: float, y: float) -> np.ndarray:
+    """From an image's coordinates to those of its copy resized by these factors."""
+    return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
+
+
+def homogeneous(linear: np.ndarray) -> np.ndarray:
+    matrix = np.eye(3)
+    matrix[:2, :2] = linear
+    return matrix
+
+
+CELLS_TO_PIXELS = scaling(2, 2)
+PIXELS_TO_CELLS = scaling(0.5, 0.5)
+
+
+def whole(image: np.ndarray) -> Box:
+    return 0, 0, image.shape[1], image.shape[0]
+
+
+def moved(points: np.ndarray, transform: np.ndarray) -> np.ndarray:
+    return cv2.perspectiveTransform(points[None], transform)[0]
+
+
+def outline(box: Box, transform: np.ndarray) -> np.ndarray:
+    """The box's corners (4, 2) after the transform."""
+    left, top, right, bottom = np.array(box) - 0.5
+    return moved(np.array([[left, top], [right, top], [right, bottom], [left, bottom]]), transform)
+
+
+def enclose(corners: np.ndarray) -> Box:
+    (left, top), (right, bottom) = np.ceil(corners.min(0)), np.floor(corners.max(0)) + 1
+    return int(left), int(top), max(int(right), int(left) + 1), max(int(bottom), int(top) + 1)
+
+
+def bounds(box: Box, transform: np.ndarray) -> Box:
+    """The samples that the transformed box reaches."""
+    return enclose(outline(box, transform))
+
+
+def whole_tiles(box: Box, size: int) -> Box:
+    left, top, right, bottom = box
+    return left - left % size, top - top % size, right + -right % size, bottom + -bottom % size
+
+
+def resample(
+    image: np.ndarray, transform: np.ndarray, box: Box, method: int = cv2.INTER_CUBIC, border: int = cv2.BORDER_CONSTANT
+) -> np.ndarray:
+    """The image's value at `transform @ (x, y, 1)` for each point of the box."""
+    left, top, right, bottom = box
+    matrix, size = transform @ translation(left, top), (right - left, bottom - top)
+    flags = method | cv2.WARP_INVERSE_MAP
+    if matrix[2, :2].any():
+        return cv2.warpPerspective(image, matrix, size, flags=flags, borderMode=border)
+    return cv2.warpAffine(image, matrix[:2] / matrix[2, 2], size, flags=flags, borderMode=border)
+
+
+def resized(image: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarray]:
+    """The resized image, and the transform from the original to it."""
+    height, width = image.shape[:2]
+    size = max(round(width * factor), 1), max(round(height * factor), 1)
+    method = cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC
+    return cv2.resize(image, size, interpolation=method), scaling(size[0] / width, size[1] / height)

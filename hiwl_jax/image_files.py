@@ -1,0 +1,57 @@
+"""Finding and decoding picture files."""
+
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from hiwl_jax.pixels import to_rgb
+
+_DECODERS = "JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF"
+_SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+
+
+def list_images(folder: Path) -> list[Path]:
+    """All pictures at any depth, in a fixed order. Hidden files, such as macOS's `._` companions, are left out."""
+    if not folder.is_dir():
+        raise FileNotFoundError(f"{folder} is not a folder; expected a folder of pictures.")
+    paths = sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in _SUFFIXES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and path.is_file()
+    )
+    if not paths:
+        raise ValueError(f"{folder} holds no pictures; expected files ending in {', '.join(sorted(_SUFFIXES))}.")
+    return paths
+
+
+def open_image(file: Path | IO[bytes]) -> Image.Image:
+    """Decodes a picture by its content. Its pixels stay as they are stored, whichever way up it displays."""
+    try:
+        with Image.open(file, formats=_DECODERS) as image:
+            image.load()
+            getattr(image, "n_frames", 1)  # Pillow counts frames lazily, and needs the file open for it.
+            return image
+    except UnidentifiedImageError:
+        raise ValueError(f"Not a picture; expected one of {', '.join(_DECODERS)}.") from None
+    except (OSError, SyntaxError, EOFError, ValueError, Image.DecompressionBombError) as error:
+        raise ValueError(f"Cannot read it: {getattr(error, 'strerror', None) or error}") from error
+
+
+def read_image(path: Path) -> np.ndarray:
+    """The picture as a viewer shows it, upright."""
+    try:
+        return to_rgb(ImageOps.exif_transpose(open_image(path)))
+    except ValueError as error:
+        raise ValueError(f"{str(path)!r}: {error}") from error
+
+
+def crop(image: np.ndarray, size: int, position: tuple[float, float] = (0.5, 0.5)) -> np.ndarray:
+    """A square crop at a `position` (down, across) from 0 to 1. An image too small for it is enlarged first."""
+    if min(image.shape[:2]) < size:
+        image = np.asarray(ImageOps.fit(Image.fromarray(image), (size, size)))
+    top, left = (int(share * (extent - size)) for share, extent in zip(position, image.shape, strict=False))
+    return image[top : top + size, left : left + size]

@@ -1,0 +1,92 @@
+"""Networks of the paper's kind (Fig. 5): squeeze-and-excitation residual blocks, with attention in the decoder.
+
+Group normalisation stands in for batch normalisation, so an image's result depends on no other image or device.
+"""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from hiwl_jax.networks.base import Network, NetworkConfig
+from hiwl_jax.networks.layers import enlarge, space_to_depth
+
+_MESSAGE_DEPTHS = 5
+_DECODER_LEVELS = 4
+_WINDOW = 8
+
+
+def _normalise(features: jax.Array) -> jax.Array:
+    return nn.GroupNorm(num_groups=1)(features)
+
+
+class SqueezeExciteBlock(nn.Module):
+    @nn.compact
+    def __call__(self, features: jax.Array) -> jax.Array:
+        width = features.shape[-1]
+        hidden = nn.relu(nn.Conv(width, (3, 3))(_normalise(features)))
+        hidden = nn.Conv(width, (3, 3), kernel_init=nn.initializers.zeros)(hidden)
+        squeezed = nn.relu(nn.Dense(max(width // 8, 2))(hidden.mean((1, 2), keepdims=True)))
+        return features + hidden * nn.sigmoid(nn.Dense(width)(squeezed))
+
+
+class WindowAttention(nn.Module):
+    @nn.compact
+    def __call__(self, features: jax.Array) -> jax.Array:
+        count, size, _, width = features.shape
+        window = math.gcd(size, _WINDOW)
+        tokens = space_to_depth(nn.LayerNorm()(features), window).reshape(-1, window**2, width)
+        tokens += self.param("position", nn.initializers.normal(0.02), tokens.shape[1:])
+        heads = math.gcd(width, max(width // 32, 1))
+        tokens = nn.MultiHeadAttention(heads, out_kernel_init=nn.initializers.zeros)(tokens)
+        windows = tokens.reshape(count, size // window, size // window, window, window, width)
+        return features + windows.swapaxes(2, 3).reshape(features.shape)
+
+
+class DeepEncoder(nn.Module):
+    """Joins the message, enlarged to the image's size, to the cover's features at five depths."""
+
+    config: NetworkConfig
+
+    @nn.compact
+    def __call__(self, covers: jax.Array, signs: jax.Array) -> jax.Array:
+        width, grid = self.config.width, self.config.image_size // 8
+        message_width = max(width // 4, 4)
+        message = nn.Dense(grid * grid * message_width)(signs).reshape(-1, grid, grid, message_width)
+        for _ in range(3):
+            message = nn.leaky_relu(nn.Conv(message_width, (3, 3))(enlarge(message)), 0.5)
+        features = nn.Conv(width, (3, 3))(2 * covers - 1)
+        for _ in range(_MESSAGE_DEPTHS):
+            features += nn.Dense(width)(jnp.concatenate([_normalise(features), message], -1))
+            for _ in range(self.config.depth):
+                features = nn.remat(SqueezeExciteBlock)()(features)
+        return nn.Dense(3)(_normalise(features)) * 8 / 255
+
+
+class DeepDecoder(nn.Module):
+    config: NetworkConfig
+
+    @nn.compact
+    def __call__(self, images: jax.Array) -> jax.Array:
+        features = 2 * images - 1
+        for level in range(_DECODER_LEVELS):
+            features = nn.Conv(self.config.decoder_width * 2**level, (3, 3))(space_to_depth(features))
+            for _ in range(self.config.depth):
+                features = SqueezeExciteBlock()(features)
+            if level > 0:
+                features = WindowAttention()(features)
+        flat = _normalise(features).reshape(len(images), -1)
+        return nn.Dense(self.config.bits, kernel_init=nn.initializers.zeros)(flat / math.sqrt(flat.shape[1]) * 8)
+
+
+class DeepNetwork(Network):
+    def setup(self) -> None:
+        self.encoder = DeepEncoder(self.config)
+        self.decoder = DeepDecoder(self.config)
+
+    def uncapped_residual(self, covers: jax.Array, signs: jax.Array) -> jax.Array:
+        return self.encoder(covers, signs)
+
+    def decode(self, images: jax.Array, visible: jax.Array) -> jax.Array:
+        return self.decoder(images)[None]

@@ -1,0 +1,55 @@
+"""Checking uint8 images, and adding a residual to them."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image
+
+_PIXELS_PER_CALL = 1 << 18  # Small enough to stay in cache between the addition and the subtraction.
+
+
+def describe(array: np.ndarray) -> str:
+    return f"{array.dtype} of shape {array.shape}"
+
+
+def to_rgb(image: Image.Image) -> np.ndarray:
+    """A Pillow image of any mode as uint8 (H, W, 3), over white where it is transparent."""
+    if image.mode.startswith("I;16"):  # Pillow would clip these to 255 rather than scale them.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def as_images(images: Any, size: tuple[int, ...] | None = None) -> np.ndarray:
+    """Returns a uint8 array (N, H, W, 3), of the given (H, W) if there is one, or raises ValueError."""
+    expected = f"uint8 of shape (N, {f'{size[0]}, {size[1]}' if size else 'H, W'}, 3)"
+    try:
+        array = np.asarray(images)
+    except ValueError as error:
+        raise ValueError(f"Got images of different shapes; expected {expected}.") from error
+    if array.dtype != np.uint8 or array.ndim != 4 or array.shape[3] != 3 or (size and array.shape[1:3] != size):
+        hint = " For one image, pass image[None]." if array.ndim == 3 and array.shape[2] == 3 else ""
+        raise ValueError(f"Got images as {describe(array)}; expected {expected}.{hint}")
+    return array
+
+
+def add_residual(images: Any, residual: Any) -> np.ndarray:
+    """Eq. 8: adds a float residual (H, W, 3), rounded, to uint8 images (N, H, W, 3), saturating at 0 and 255."""
+    residual = np.asarray(residual)
+    if residual.ndim != 3 or residual.shape[2] != 3 or residual.dtype.kind not in "fi" or not residual.size:
+        raise ValueError(f"Got a residual as {describe(residual)}; expected floats of shape (H, W, 3).")
+    if not np.isfinite(residual).all():
+        raise ValueError("Got a residual with NaN or infinity; expected finite values.")
+    images = as_images(images, residual.shape[:2])
+    marked = np.empty(images.shape, np.uint8)
+    count = max(1, min(_PIXELS_PER_CALL // residual.size, len(images)))
+    # OpenCV's saturating uint8 arithmetic is vectorised, and one sign at a time needs no wider type.
+    steps = np.rint(residual.astype(np.float32)).reshape(1, -1)
+    raised, lowered = (np.clip(sign * steps, 0, 255).astype(np.uint8).repeat(count, 0) for sign in (1, -1))
+    for start in range(0, len(images), count):
+        source, target = (array[start : start + count].reshape(-1, residual.size) for array in (images, marked))
+        cv2.add(source, raised[: len(source)], dst=target)
+        cv2.subtract(target, lowered[: len(source)], dst=target)
+    return marked

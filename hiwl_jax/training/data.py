@@ -1,0 +1,100 @@
+"""Batches of random crops, read as they are needed from a folder or a TFDS source."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from hiwl_jax.image_files import crop, list_images, read_image
+from hiwl_jax.masking import texture_mask
+from hiwl_jax.networks import NetworkConfig
+from hiwl_jax.training.config import TrainingConfig
+
+Crops = tuple[np.ndarray, np.ndarray]
+_BATCHES_AHEAD = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """Random access to uint8 RGB pictures of any size."""
+
+    count: int
+    read: Callable[[int], np.ndarray]
+
+
+def open_source(name: str) -> Source:
+    """Opens a folder of pictures, or `tfds:NAME[:SPLIT]` where NAME is a data set or the folder of a prepared one."""
+    if not name.startswith("tfds:"):
+        paths = list_images(Path(name).expanduser())
+        return Source(len(paths), lambda index: read_image(paths[index]))
+
+    import tensorflow_datasets as tfds
+
+    dataset, _, split = name.removeprefix("tfds:").partition(":")
+    if Path(dataset, "dataset_info.json").exists():
+        records = tfds.builder_from_directory(dataset).as_data_source(split=split or "train")
+    else:
+        try:
+            records = tfds.data_source(dataset, split=split or "train")
+        except tfds.core.registered.DatasetNotFoundError as error:
+            raise ValueError(f"TFDS has no data set {dataset!r}; expected its name or its prepared folder.") from error
+    if "image" not in records[0]:
+        raise ValueError(f"{dataset} has the features {', '.join(records[0])}; expected one named 'image'.")
+
+    def read(index: int) -> np.ndarray:
+        image = records[index]["image"]
+        return np.repeat(image, 3, -1) if image.shape[-1] == 1 else image[..., :3]
+
+    return Source(len(records), read)
+
+
+def _restyle(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Photos seldom have the flat and clipped areas of drawings and documents, so some are given them."""
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    match rng.integers(4):
+        case 0:
+            styled = grey
+        case 1:
+            return cv2.convertScaleAbs(image, alpha=rng.uniform(1.5, 4))
+        case _:
+            edges = cv2.Canny(cv2.GaussianBlur(grey, (0, 0), rng.uniform(1.5, 3)), 20, 50)
+            styled = 255 - cv2.dilate(edges, np.ones((rng.integers(1, 4),) * 2, np.uint8))
+    return cv2.cvtColor(styled, cv2.COLOR_GRAY2RGB)
+
+
+@functools.lru_cache(maxsize=2)
+def _order(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, 0, epoch]).permutation(count)
+
+
+def load_batch(source: Source, network: NetworkConfig, config: TrainingConfig, step: int) -> Crops:
+    """A step's crops and masks. They depend on the seed and the step alone. Each epoch visits each picture once."""
+    rng, crops = np.random.default_rng([config.seed, 1, step]), []
+    pictures = config.batch_size // network.views
+    for position in range(step * pictures, (step + 1) * pictures):
+        epoch, place = divmod(position, source.count)
+        picture = source.read(int(_order(source.count, config.seed, epoch)[place]))
+        if rng.random() < config.restyled_share:
+            picture = _restyle(picture, rng)
+        for _ in range(network.views):
+            crops.append(crop(picture, network.image_size, (rng.random(), rng.random()))[:, :: rng.choice([-1, 1])])
+    covers = np.stack(crops)
+    masks = np.stack([texture_mask(each) for each in covers]) if config.masked else np.ones((len(covers), 1, 1))
+    return covers, masks[..., None].astype(np.float32)
+
+
+def prefetch(load: Callable[[int], Crops], steps: range) -> Iterator[Crops]:
+    """Yields `load(step)` in order, while threads load the next few."""
+    with ThreadPoolExecutor(_BATCHES_AHEAD) as pool:
+        pending: collections.deque[Future[Crops]] = collections.deque()
+        for step in steps:
+            pending.append(pool.submit(load, step))
+            if len(pending) > _BATCHES_AHEAD:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,103 @@
+"""The training loop: data in, checkpoints and a metrics log out."""
+
+import dataclasses
+import functools
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from hiwl_jax.lpips import load_lpips_params
+from hiwl_jax.model import Model, checkpoint_settings
+from hiwl_jax.networks import NetworkConfig, build_network
+from hiwl_jax.training.config import TrainingConfig
+from hiwl_jax.training.data import Source, load_batch, prefetch
+from hiwl_jax.training.step import State, compile_step, initial_state, make_batch
+from watermark_common import checkpoints
+
+_STEPS_PER_LOG_LINE = 50
+
+
+def _resume(folder: Path, settings: dict[str, Any], fresh: State) -> tuple[int, State]:
+    step = checkpoints.latest_step(folder)
+    if step is None:
+        return 0, fresh
+    saved = checkpoints.restore_settings(folder)
+    if "training" not in saved:
+        raise ValueError(f"{folder} holds a finished model, not a training run; train into a new folder.")
+    for section in ("network", "training"):
+        for name, value in settings[section].items():
+            if saved[section].get(name) != value:
+                raise ValueError(
+                    f"{folder} holds a run with {name}={saved[section].get(name)!r}, not {value!r}; "
+                    "resume with the same settings, or train into a new folder."
+                )
+    rest = checkpoints.restore_tree(folder, "trainer", fresh._replace(params=None))
+    return step, rest._replace(params=checkpoints.restore_tree(folder, "params", fresh.params))
+
+
+def _restart_log(path: Path, step: int) -> None:
+    """Drops the lines of steps that were lost after the last checkpoint, and any half-written one."""
+    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    path.write_text("".join(line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step))
+
+
+def train(
+    network_config: NetworkConfig,
+    config: TrainingConfig,
+    source: Source,
+    folder: str | Path,
+    *,
+    checkpoint_every: int = 500,
+) -> Model:
+    """Runs both stages on all local devices, resuming from the last checkpoint in `folder` if it has one.
+
+    Raises FloatingPointError on a non-finite loss, and leaves the last good checkpoint in place.
+    """
+    if config.patch_size > network_config.image_size:
+        raise ValueError(
+            f"patch_size is {config.patch_size}; expected at most image_size ({network_config.image_size})."
+        )
+    if config.group_size % network_config.views:
+        raise ValueError(f"group_size is {config.group_size}; expected a multiple of views ({network_config.views}).")
+    folder, network = Path(folder), build_network(network_config)
+    compiled = compile_step(network, config, tuple(jax.local_devices()))
+    settings = checkpoint_settings(network_config)
+    settings["training"] = dataclasses.asdict(config) | {"pictures": source.count}
+    first, state = _resume(folder, settings, initial_state(network, config))
+    state, lpips_params = compiled.place((state, load_lpips_params() if config.lpips_weight else None))
+    folder.mkdir(parents=True, exist_ok=True)
+    log_path = folder / "metrics.jsonl"
+    _restart_log(log_path, first)
+
+    batches = prefetch(functools.partial(load_batch, source, network_config, config), range(first, config.steps))
+    recent, start = [], time.monotonic()
+    with tqdm(batches, total=config.steps, initial=first, unit="step", mininterval=1) as progress:
+        for done, crops in enumerate(progress, first + 1):
+            state, metrics = compiled.run(state, make_batch(network, config, done - 1, *crops), lpips_params)
+            recent.append(metrics)
+            saving = done % checkpoint_every == 0 or done == config.steps
+            # Metrics are fetched only here, so that the device never waits for the host in between.
+            if not (saving or done % _STEPS_PER_LOG_LINE == 0 or done == config.stage1_steps):
+                continue
+            means = jax.tree.map(lambda *values: float(np.mean(values)), *compiled.fetch(recent))
+            snapshot = compiled.fetch(state) if saving else None
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((means, snapshot))):
+                kept = checkpoints.latest_step(folder)
+                raise FloatingPointError(
+                    f"The loss became non-finite by step {done}; "
+                    f"{f'step {kept} is kept' if kept else 'nothing was saved'}. Try a lower learning_rate."
+                )
+            stage = 1 if done <= config.stage1_steps else 2
+            with log_path.open("a") as log:
+                line = {"step": done, "stage": stage, "seconds": round(time.monotonic() - start, 1)} | means
+                print(json.dumps(line), file=log)
+            progress.set_postfix(stage=stage, loss=f"{means['loss']:.4f}", accuracy=f"{means['accuracy']:.2%}")
+            recent = []
+            if snapshot is not None:
+                checkpoints.save(folder, done, settings, params=snapshot.params, trainer=snapshot._replace(params=None))
+    return Model(network_config, compiled.fetch(state.params))

@@ -1,0 +1,43 @@
+"""The terms of Eq. 6 and Eq. 9."""
+
+import dm_pix
+import jax
+import jax.numpy as jnp
+import optax
+
+from hiwl_jax.colour import RGB_TO_OPPONENT
+from hiwl_jax.networks.layers import shrink
+
+_ROUGH_ESTIMATE_WEIGHT = 0.3
+
+
+def message_loss(kind: str, estimates: jax.Array, signs: jax.Array) -> jax.Array:
+    """Eq. 4 or cross-entropy. The first estimate counts too, because the geometric search relies on it."""
+
+    def loss(logits: jax.Array) -> jax.Array:
+        if kind == "mse":
+            # The authors' decoder outputs the bit itself; ours outputs its distance from 1/2.
+            return jnp.mean((logits - signs / 2) ** 2)
+        return optax.sigmoid_binary_cross_entropy(logits, signs > 0).mean()
+
+    return _ROUGH_ESTIMATE_WEIGHT * loss(estimates[0]) + (1 - _ROUGH_ESTIMATE_WEIGHT) * loss(estimates[-1])
+
+
+def ssim_loss(covers: jax.Array, marked: jax.Array) -> jax.Array:
+    """The second term of Eq. 3."""
+    return 1 - jnp.mean(dm_pix.ssim(covers, marked))
+
+
+def chroma_loss(residuals: jax.Array) -> jax.Array:
+    """The power of the colour that is left when a residual is seen from afar, in levels squared."""
+    return jnp.mean((255 * shrink(residuals, 4) @ RGB_TO_OPPONENT[:, 1:]) ** 2)
+
+
+def discriminator_loss(cover_logits: jax.Array, marked_logits: jax.Array) -> jax.Array:
+    """Minus Eq. 5, which the discriminator maximises."""
+    return jnp.mean(jax.nn.softplus(-cover_logits) + jax.nn.softplus(marked_logits))
+
+
+def adversarial_loss(marked_logits: jax.Array) -> jax.Array:
+    """The encoder's side of Eq. 5, as -log F_a, whose gradient does not vanish when the discriminator is winning."""
+    return jnp.mean(jax.nn.softplus(-marked_logits))

@@ -1,0 +1,91 @@
+"""Named starting points for `experiments.hiwl_train`."""
+
+from typing import NamedTuple
+
+from hiwl_jax.distortions import TABLE_1
+from hiwl_jax.networks import NetworkConfig
+from hiwl_jax.training.config import TrainingConfig
+
+
+class Preset(NamedTuple):
+    network: NetworkConfig
+    training: TrainingConfig
+
+
+PRESETS = {
+    "hiwl-128": Preset(NetworkConfig(), TrainingConfig()),
+    "photo": Preset(
+        NetworkConfig(
+            bits=368,
+            pilots=24,
+            tile_size=64,
+            psnr=43.0,
+            width=16,
+            depth=1,
+            filters=15,
+            rounds=2,
+            local_gain=False,
+            views=4,
+        ),
+        TrainingConfig(
+            stage1_steps=300,
+            stage2_steps=2200,
+            group_size=4,
+            distortions="turn+hard_jpeg:4, turn_and_shrink+light_jpeg:3, greyscale:3, greyscale+turn+light_jpeg:1, "
+            "none:1, gaussian_noise:1, hue+resize:0.5",
+            masked=True,
+            ssim_weight=1.0,
+            lpips_weight=0.0,
+            chroma_weight=0.03,
+            patch_size=32,
+        ),
+    ),
+    "smoke": Preset(
+        NetworkConfig(image_size=32, bits=8, tile_size=16, pilots=2, width=4, depth=1, filters=3, rounds=1, psnr=32.0),
+        TrainingConfig(
+            stage1_steps=3,
+            stage2_steps=3,
+            batch_size=4,
+            distortions="gaussian_noise, rotate",
+            lpips_weight=0.0,
+            patch_size=16,
+            discriminator_depth=1,
+        ),
+    ),
+    "deep-small": Preset(
+        NetworkConfig(architecture="deep", image_size=64, width=8, depth=1, decoder_width=12),
+        TrainingConfig(
+            stage1_steps=800,
+            stage2_steps=400,
+            distortions="none:2, gaussian_noise, dropout, brightness, color",
+            restyled_share=0.0,
+            learning_rate=3e-3,
+            mse_weight=20.0,
+            ssim_weight=0.1,
+            lpips_weight=0.0,
+            patch_size=32,
+        ),
+    ),
+    # 100 epochs of 50,000 images and 100 of 100,000. The authors weigh an MSE on [-1, 1] by 0.2, and 0.005 of an SSIM
+    # loss inside that.
+    "paper": Preset(
+        NetworkConfig(architecture="deep", width=256, depth=2, decoder_width=96, max_change=64.0),
+        TrainingConfig(
+            stage1_steps=312_500,
+            stage2_steps=625_000,
+            group_size=2,
+            distortions=", ".join(TABLE_1),
+            restyled_share=0.0,
+            learning_rate=1e-4,
+            schedule="constant",
+            weight_decay=0.01,
+            message_loss="mse",
+            mse_weight=0.8,
+            ssim_weight=0.001,
+            lpips_weight=0.0,
+            patch_size=128,
+            discriminator_width=64,
+            discriminator_depth=8,
+        ),
+    ),
+}

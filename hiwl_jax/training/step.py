@@ -1,0 +1,198 @@
+"""One pure training step for both stages and both architectures, and its compiled forms."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from hiwl_jax.distortions import Draws, distort, draw, parse_mix
+from hiwl_jax.distortions.gradients import quantise
+from hiwl_jax.distortions.spatial import warp
+from hiwl_jax.lpips import Lpips
+from hiwl_jax.networks import Discriminator, Network
+from hiwl_jax.networks.base import Params
+from hiwl_jax.training import losses
+from hiwl_jax.training.config import TrainingConfig
+
+Metrics = dict[str, jax.Array]
+_JITTER_PIXELS = 0.25
+_IMAGES_PER_LPIPS_PATCH = 8
+_FILTER_RATE = 0.2
+
+
+class State(NamedTuple):
+    params: Params
+    discriminator_params: Params
+    optimiser: optax.OptState
+    discriminator_optimiser: optax.OptState
+
+
+class Batch(NamedTuple):
+    """All that is random in a step. Every leaf splits along its first axis among devices."""
+
+    covers: jax.Array  # uint8
+    masks: jax.Array  # (N, H, W, 1): a gain for the residual on each cover
+    references: jax.Array  # What the encoder sees: the covers in stage 1, other images in stage 2.
+    others: jax.Array  # Backgrounds and occluders.
+    signs: jax.Array  # (N / views, bits)
+    draws: Draws
+    jitter: jax.Array  # (N, 2): the error, in pixels, that a real search leaves
+    patch_corners: jax.Array  # (N, 2)
+
+
+def _optimiser(config: TrainingConfig) -> optax.GradientTransformation:
+    rate: optax.ScalarOrSchedule = config.learning_rate
+    if config.schedule == "cosine":
+        rate = optax.warmup_cosine_decay_schedule(0.0, config.learning_rate, config.steps // 50, config.steps)
+
+    # The tiled decoder's linear filters have small taps, which a full step would swamp.
+    def is_filter(params: Params) -> Params:
+        return jax.tree.map_with_path(lambda path, _: path[-1].key in ("filters", "gathering", "predicting"), params)
+
+    return optax.chain(
+        optax.clip_by_global_norm(1.0),
+        optax.adamw(rate, b2=0.99, weight_decay=config.weight_decay),
+        optax.masked(optax.scale(_FILTER_RATE), is_filter),
+    )
+
+
+def _discriminator(config: TrainingConfig) -> Discriminator:
+    return Discriminator(config.discriminator_width, config.discriminator_depth)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def initial_state(network: Network, config: TrainingConfig) -> State:
+    network_key, discriminator_key = jax.random.split(jax.random.key(config.seed))
+    params = network.initial_params(network_key)
+    discriminator_params = _discriminator(config).init(discriminator_key, jnp.zeros((1, 8, 8, 3)))
+    return State(params, discriminator_params, *map(_optimiser(config).init, (params, discriminator_params)))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def make_batch(network: Network, config: TrainingConfig, step: int, covers: jax.Array, masks: jax.Array) -> Batch:
+    """Draws from the step's number alone, so that a resumed run repeats an unbroken one."""
+    keys = jax.random.split(jax.random.fold_in(jax.random.key(config.seed + 1), step), 4)
+    count, others = len(covers), jnp.roll(covers, 1, 0)
+    return Batch(
+        covers=covers,
+        masks=masks,
+        references=jnp.where(step < config.stage1_steps, covers, others),
+        others=others,
+        signs=jax.random.rademacher(keys[0], (count // network.config.views, network.config.bits), jnp.float32),
+        draws=draw(keys[1], parse_mix(config.distortions), count // config.group_size, config.group_size),
+        jitter=_JITTER_PIXELS * jax.random.normal(keys[2], (count, 2)),
+        patch_corners=jax.random.randint(keys[3], (count, 2), 0, covers.shape[1]),
+    )
+
+
+def _rectify(image: jax.Array, transform: jax.Array, jitter: jax.Array) -> tuple[jax.Array, jax.Array]:
+    moved = (transform != jnp.eye(3)).any()
+    rectified, visible = warp(image, jnp.linalg.inv(transform).at[:2, 2].add(moved * jitter), 0.5)
+    return rectified, visible.astype(image.dtype)
+
+
+def _patch(image: jax.Array, corner: jax.Array, size: int) -> jax.Array:
+    """Wraps around the border. If every pixel were not equally likely, the encoder would hide its mark at the rim."""
+    if size == len(image):
+        return image
+    rows, columns = (jax.nn.one_hot((start + jnp.arange(size)) % len(image), len(image)) for start in corner)
+    return jnp.einsum("ah,hwc,bw->abc", rows, image, columns, precision="highest")
+
+
+def _network_loss(
+    params: Params, network: Network, config: TrainingConfig, state: State, batch: Batch, lpips_params: Params
+) -> tuple[jax.Array, tuple[Metrics, jax.Array, jax.Array]]:
+    bound: Any = network.bind(params)
+    covers = batch.covers / 255
+    residuals = bound.residual(batch.references / 255, jnp.repeat(batch.signs, network.config.views, 0))  # Eq. 7
+    marked = quantise(covers + batch.masks * residuals)  # Eq. 8
+    images, transforms = distort(parse_mix(config.distortions), batch.draws, marked, covers, batch.others / 255)
+    visible = jnp.ones_like(images[..., :1])
+    if network.reads_rectified:
+        images, visible = jax.vmap(_rectify)(images, transforms, batch.jitter)
+    estimates = bound.decode(images, visible)
+
+    cut = jax.vmap(functools.partial(_patch, size=config.patch_size))
+    cover_patches, marked_patches = cut(covers, batch.patch_corners), cut(marked, batch.patch_corners)
+    terms = {
+        "message": losses.message_loss(config.message_loss, estimates, batch.signs),
+        "mse": jnp.mean((marked - covers) ** 2),
+        "ssim": losses.ssim_loss(cover_patches, marked_patches),
+        "chroma": losses.chroma_loss(residuals),
+        "adversarial": losses.adversarial_loss(
+            jnp.asarray(_discriminator(config).apply(state.discriminator_params, marked_patches))
+        ),
+    }
+    if config.lpips_weight:
+        sample = slice(None, None, _IMAGES_PER_LPIPS_PATCH)  # VGG costs more than all the rest together.
+        terms["lpips"] = jnp.mean(
+            jnp.asarray(Lpips().apply(lpips_params, cover_patches[sample], marked_patches[sample]))
+        )
+    loss = jnp.sum(jnp.array([getattr(config, f"{name}_weight") * term for name, term in terms.items()]))
+    metrics = {f"{name}_loss": term for name, term in terms.items()}
+    metrics |= {"loss": loss, "accuracy": jnp.mean(estimates[-1] * batch.signs > 0)}
+    return loss, (metrics, cover_patches, marked_patches)
+
+
+def train_step(
+    network: Network, config: TrainingConfig, state: State, batch: Batch, lpips_params: Params, axis: str | None = None
+) -> tuple[State, Metrics]:
+    """Updates the encoder and decoder against the discriminator, then the discriminator on the images they marked."""
+
+    def averaged(tree: Any) -> Any:
+        return jax.lax.pmean(tree, axis) if axis else tree
+
+    def update(params: Params, gradients: Params, optimiser: optax.OptState) -> tuple[Params, optax.OptState]:
+        updates, optimiser = _optimiser(config).update(averaged(gradients), optimiser, params)
+        return optax.apply_updates(params, updates), optimiser
+
+    gradients, (metrics, covers, marked) = jax.grad(_network_loss, has_aux=True)(
+        state.params, network, config, state, batch, lpips_params
+    )
+    params, optimiser = update(state.params, gradients, state.optimiser)
+
+    def discriminator_loss(discriminator_params: Params) -> jax.Array:
+        bound = _discriminator(config).bind(discriminator_params)
+        return losses.discriminator_loss(bound(covers), bound(marked))
+
+    metrics["discriminator_loss"], gradients = jax.value_and_grad(discriminator_loss)(state.discriminator_params)
+    discriminator_params, discriminator_optimiser = update(
+        state.discriminator_params, gradients, state.discriminator_optimiser
+    )
+    return State(params, discriminator_params, optimiser, discriminator_optimiser), averaged(metrics)
+
+
+class CompiledStep(NamedTuple):
+    place: Callable[[Any], Any]  # Copies a tree to every device.
+    run: Callable[[State, Batch, Params], tuple[State, Metrics]]
+    fetch: Callable[[Any], Any]  # Brings one copy of a tree back as NumPy arrays.
+
+
+@functools.cache
+def compile_step(network: Network, config: TrainingConfig, devices: Sequence[Any]) -> CompiledStep:
+    """`train_step` under `jit` for one device, or under `pmap` for a tuple of several."""
+    count = len(devices)
+    if config.batch_size % (count * config.group_size):
+        raise ValueError(
+            f"batch_size is {config.batch_size}; expected a multiple of {count * config.group_size} "
+            f"({count} devices times a group_size of {config.group_size})."
+        )
+    step = functools.partial(train_step, network, config)
+    if count == 1:
+        return CompiledStep(functools.partial(jax.device_put, device=devices[0]), jax.jit(step), jax.device_get)
+
+    parallel = jax.pmap(functools.partial(step, axis="devices"), "devices", devices=devices)
+    sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), ("devices",)), jax.P("devices"))
+
+    def place(tree: Any) -> Any:
+        return jax.device_put(jax.tree.map(lambda leaf: np.stack([leaf] * count), tree), sharding)
+
+    def run(state: State, batch: Batch, lpips_params: Params) -> tuple[State, Metrics]:
+        shares = jax.tree.map(lambda leaf: leaf.reshape(count, -1, *leaf.shape[1:]), batch)
+        return parallel(state, jax.device_put(shares, sharding), lpips_params)
+
+    return CompiledStep(place, run, lambda tree: jax.tree.map(lambda leaf: np.asarray(leaf)[0, ...], tree))

@@ -1,0 +1,42 @@
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+from skimage import data
+
+import hiwl_jax
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_once(tmp_path_factory):
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+
+
+@pytest.fixture(scope="session")
+def crops():
+    """Eight 128 x 128 crops of scikit-image's public-domain and CC0 photos."""
+    photos = data.astronaut(), data.coffee(), data.chelsea(), data.rocket()
+    return np.stack([photo[top : top + 128, 180:308] for top in (40, 170) for photo in photos])
+
+
+@pytest.fixture(scope="session")
+def photo_folder(crops, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    for index, crop in enumerate(crops):
+        Image.fromarray(crop).save(folder / f"{index}.png")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model():
+    return hiwl_jax.load("hiwl-128")
+
+
+@pytest.fixture(scope="session")
+def bits():
+    return np.random.default_rng(0).random(64) < 0.5
+
+
+@pytest.fixture(scope="session")
+def marked(model, crops, bits):
+    return hiwl_jax.add_residual(crops, model.residual(bits))

@@ -1,0 +1,159 @@
+import io
+import uuid
+from pathlib import Path
+
+import cv2
+import jax
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+from skimage import data
+from skimage.metrics import peak_signal_noise_ratio
+
+import hiwl_jax
+from hiwl_jax.evaluation.attacks import measure_attacks
+from hiwl_jax.pictures.stress import EVERYDAY_EDITS
+
+TEXT = "© Zoë 2027"
+STORED = Path(__file__).parent / "format_1"
+
+
+def jpeg(image, quality):
+    file = io.BytesIO()
+    Image.fromarray(image).save(file, "JPEG", quality=quality)
+    return Image.open(file)
+
+
+def line_art():
+    page = Image.new("RGB", (500, 400), "white")
+    for radius in range(20, 260, 30):
+        ImageDraw.Draw(page).circle((250, 200), radius, outline="black", width=2)
+    return np.asarray(page)
+
+
+@pytest.mark.parametrize(
+    ("name", "stored_key", "value"),
+    [
+        ("public_text.jpg", None, TEXT),
+        ("keyed_uuid.jpg", bytes(range(32)), uuid.UUID("0f8fad5b-d9cb-469f-a165-70867728950e")),
+        ("short_key_bytes.jpg", b"correct horse", b"\x00\xff\x10"),
+    ],
+)
+def test_pictures_marked_in_format_1_still_read(name, stored_key, value):
+    """These files stand for users' pictures. Never mark them again to make this pass."""
+    reading = hiwl_jax.Watermarker(stored_key).read(Image.open(STORED / name))
+    assert (reading.payload, reading.public) == (value, stored_key is None)
+
+
+@pytest.mark.parametrize("edit", EVERYDAY_EDITS)
+def test_the_mark_survives_everyday_edits(marker, marked_photo, edit):
+    assert marker.read(EVERYDAY_EDITS[edit](Image.fromarray(marked_photo))).payload == TEXT
+
+
+def test_the_mark_is_faint_and_fainter_still_on_flat_ground(marker, photo, marked_photo):
+    assert peak_signal_noise_ratio(photo, marked_photo) >= 44
+    flat = np.full_like(photo, 180)
+    assert peak_signal_noise_ratio(flat, marker.embed(flat, TEXT)) >= 48
+
+
+def test_a_reading_describes_the_edit(marker, marked_photo):
+    plain = marker.read(marked_photo)
+    assert (plain.scale, plain.rotation, plain.mirrored, plain.region) == (1, 0, False, (0, 0, 600, 400))
+    assert plain.margin > marker.read(jpeg(marked_photo, 40)).margin
+    turned = marker.read(Image.fromarray(marked_photo[:, ::-1]).rotate(-20, Image.Resampling.BICUBIC))
+    assert (turned.mirrored, turned.rotation) == (True, pytest.approx(20, abs=1))
+    assert marker.read(marked_photo[100:300, 150:450]).scale == pytest.approx(1.7, abs=0.1)
+    collage = cv2.resize(data.astronaut(), (1000, 700))
+    collage[250:650, 100:700] = marked_photo
+    np.testing.assert_allclose(marker.read(collage).region, (100, 250, 700, 650), atol=80)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: np.full((300, 400, 3), 255, np.uint8),
+        lambda: np.zeros((300, 400, 3), np.uint8),
+        data.camera,
+        line_art,
+        lambda: cv2.resize(data.astronaut(), (128, 128), interpolation=cv2.INTER_AREA),
+        lambda: cv2.resize(data.rocket()[300:364], (2000, 200)),
+    ],
+)
+def test_awkward_pictures_are_marked_and_read(marker, make):
+    image = make()
+    marked = marker.embed(image, TEXT)
+    assert marked.shape == image.shape
+    assert peak_signal_noise_ratio(image, marked) >= 40
+    assert marker.read(marked).payload == TEXT
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "LA"])
+def test_pillow_images_keep_their_mode_and_alpha(marker, photo, mode):
+    image = Image.fromarray(np.dstack([photo, np.tile(np.arange(600) // 8 + 180, (400, 1)).astype(np.uint8)])).convert(
+        mode
+    )
+    marked = marker.embed(image, TEXT)
+    assert (marked.mode, marker.read(marked).payload) == (mode, TEXT)
+    assert marked.convert("RGBA").getchannel("A") == image.convert("RGBA").getchannel("A")
+
+
+def test_only_the_right_key_finds_a_mark(marker, key, photo, marked_photo):
+    assert marker.read(photo) == hiwl_jax.Reading(found=False)
+    assert not hiwl_jax.Watermarker().read(marked_photo)
+    assert not marker.read(hiwl_jax.Watermarker().embed(photo, TEXT))
+    assert marker.read(marked_photo, keys=[b"wrong", None, key]).key_index == 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_keys_share_a_picture(marker, key, marked_photo, seed):
+    second = np.random.default_rng(seed).bytes(32)
+    both = jpeg(hiwl_jax.Watermarker(second).embed(marked_photo, "agency"), 75)
+    assert [reading.payload for reading in marker.read_all(both, [key, second])] == [TEXT, "agency"]
+
+
+def test_marking_twice_under_one_key_never_reads_as_a_mix(marker, marked_photo):
+    results = {marker.read(marker.embed(marked_photo, "later", strength)).payload for strength in (0.5, 1, 2)}
+    assert {TEXT, "later"} <= results <= {TEXT, "later", None}
+
+
+def test_each_picture_gets_its_own_shift(marker):
+    residuals = [
+        marker.embed(np.full((300, 300, 3), level, np.uint8), TEXT) - float(level) for level in range(100, 108)
+    ]
+    assert np.var(np.mean(residuals, 0)) < 0.3 * np.var(residuals)
+
+
+def test_a_new_size_compiles_nothing(marker, photo, marked_photo, caplog):
+    marker.read(marked_photo[50:, 50:])
+    with jax.log_compiles():
+        assert marker.read(marker.embed(photo[:311, :457], TEXT)[30:, 40:])
+    assert "Compiling" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m, x: m.embed(x[:100, :100], TEXT), "100 x 100.*minimum is 128 x 128"),
+        (lambda m, x: m.embed(np.zeros((70, 2000, 3), np.uint8), TEXT), "20:1"),
+        (lambda m, x: m.embed(x / 255, TEXT), "float64"),
+        (lambda m, x: m.embed(x, TEXT, float("nan")), "strength is nan"),
+        (lambda m, x: m.embed(Image.new("CMYK", (200, 200)), TEXT), "CMYK"),
+        (lambda m, x: m.read(x[None]), r"\(1, 400, 600, 3\)"),
+        (lambda m, x: m.read(x, keys=b"one key"), "expected a list"),
+        (lambda m, x: hiwl_jax.Watermarker("secret"), "a str key"),
+        (lambda m, x: hiwl_jax.Watermarker(b""), "empty"),
+        (lambda m, x: hiwl_jax.Watermarker(model="hiwl-128"), "64 bits.*preset=photo"),
+    ],
+)
+def test_bad_input_is_explained(marker, photo, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(marker, photo)
+
+
+def test_a_known_residual_copies_a_mark_but_does_not_erase_another(key, monkeypatch):
+    monkeypatch.setattr("hiwl_jax.evaluation.attacks.GAINS", (1.0,))
+    covers = np.stack([each[:300, 100:400] for each in (data.astronaut(), data.chelsea(), data.rocket())])
+    result = measure_attacks(hiwl_jax.load("photo"), key, covers)
+    assert result["read_unattacked"] == 3
+    assert result["attacks"][0]["copied"] > result["attacks"][0]["erased"]
+    assert set(result["two_recipients"]) <= {"first", "second", "none"}

@@ -1,0 +1,1 @@
+"""Plumbing for `hiwl_jax` and `capacity_jax`: settings, launchers and checkpoints. Not a public API."""

@@ -1,0 +1,49 @@
+"""Secret keys: their files, and the values derived from them by named hashes, which no library update can change."""
+
+import hashlib
+import hmac
+import os
+import re
+import secrets
+from pathlib import Path
+
+import numpy as np
+
+KEY_BYTES = 32
+_PREFIX = "watermark-key-1:"
+_LONGEST_FILE = 4096
+
+
+def derive(key: bytes, purpose: str, size: int, data: bytes = b"") -> bytes:
+    """`size` bytes that depend on the key, the purpose and the data: SHAKE-256 of an HMAC-SHA-256."""
+    return hashlib.shake_256(hmac.digest(key, purpose.encode() + b"\0" + data, "sha256")).digest(size)
+
+
+def derive_uniform(key: bytes, purpose: str, count: int, data: bytes = b"") -> np.ndarray:
+    """`count` numbers in [0, 1)."""
+    return np.frombuffer(derive(key, purpose, 4 * count, data), "<u4") / 2**32
+
+
+def strengthened(key: bytes) -> bytes:
+    """A short key may be a password, so each guess at it is made to cost a run of scrypt."""
+    return key if len(key) >= KEY_BYTES else hashlib.scrypt(key, salt=_PREFIX.encode(), n=2**14, r=8, p=1, dklen=32)
+
+
+def create_key_file(path: Path) -> None:
+    """Writes a new random key that only its owner can read. It never replaces a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            print(_PREFIX + secrets.token_hex(KEY_BYTES), file=file)
+    except FileExistsError:
+        raise FileExistsError(f"{path} exists. Replacing a key would strand its marks, so choose a new name.") from None
+
+
+def load_key(path: str | os.PathLike[str]) -> bytes:
+    """Reads a key file. Spaces, line ends and byte-order marks around the key do not matter."""
+    with Path(path).open("rb") as file:
+        content = file.read(_LONGEST_FILE).replace(b"\0", b"")  # The key is ASCII, so this also reads UTF-16.
+    found = re.findall(rb"%s\s*([0-9a-f]{%d})\b" % (_PREFIX.encode(), 2 * KEY_BYTES), content, re.IGNORECASE)
+    if len(found) != 1:
+        raise ValueError(f"{path} is not a key file; expected one line of {_PREFIX} and 64 hex digits, from keygen.")
+    return bytes.fromhex(found[0].decode())

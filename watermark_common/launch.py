@@ -1,0 +1,56 @@
+"""What absl launchers share: flags made from settings, and errors of one line."""
+
+import ctypes
+import dataclasses
+import platform
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from absl import app, flags, logging
+
+Settings = TypeVar("Settings")
+_DEFINE: dict[type, Callable[..., Any]] = {
+    bool: flags.DEFINE_bool,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
+
+
+def define_flags(settings_type: Any, module_name: str) -> None:
+    """Defines a flag for each setting. It has no default, so that only flags that were given override a preset."""
+    for field in dataclasses.fields(settings_type):
+        _DEFINE[type(field.default)](field.name, None, field.metadata["description"], module_name=module_name)
+
+
+def with_flags(settings: Settings) -> Settings:
+    given = {field.name: flags.FLAGS[field.name].value for field in dataclasses.fields(settings)}  # type: ignore[arg-type]
+    return dataclasses.replace(settings, **{name: value for name, value in given.items() if value is not None})  # type: ignore[type-var]
+
+
+def keep_freed_memory() -> None:
+    """XLA's CPU backend allocates its scratch space anew each step, and glibc would fault every page in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def launch(main: Callable[[], None]) -> None:
+    """Parses the flags and runs `main`. Bad input ends it with one line and status 2."""
+
+    def guarded(arguments: list[str]) -> None:
+        logging.set_verbosity(logging.ERROR)  # Orbax narrates every save.
+        try:
+            if arguments[1:]:
+                raise ValueError(f"Unexpected argument {arguments[1]!r}; give settings as --name=value.")
+            main()
+        except (ValueError, OSError, FloatingPointError, ModuleNotFoundError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            sys.exit(2)
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+    keep_freed_memory()
+    app.run(guarded)

@@ -1,0 +1,27 @@
+"""Frozen dataclasses of settings whose fields carry their own help and limits."""
+
+import dataclasses
+import math
+import typing
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
+
+
+def setting(default: Value, description: str, *, low: float = -math.inf, high: float = math.inf) -> Value:
+    return dataclasses.field(default=default, metadata={"description": description, "low": low, "high": high})
+
+
+def check_settings(settings: Any) -> None:
+    """Raises ValueError for the first field outside its limits or its `Literal` choices."""
+    for field in dataclasses.fields(settings):
+        value, choices = getattr(settings, field.name), typing.get_args(field.type)
+        if choices and value not in choices:
+            raise ValueError(f"{field.name} is {value!r}; expected one of {', '.join(choices)}.")
+        if isinstance(value, int | float):
+            low, high = field.metadata["low"], field.metadata["high"]
+            if not math.isfinite(value):
+                raise ValueError(f"{field.name} is {value}; expected a finite number.")
+            if not low <= value <= high:
+                limit = f"at least {low}" if value < low else f"at most {high}"
+                raise ValueError(f"{field.name} is {value}; expected {limit}.")
