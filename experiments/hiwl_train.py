@@ -3,10 +3,12 @@
 python -m experiments.hiwl_train --data=photos --output=runs/mine [--preset=hiwl-128] [--SETTING=VALUE ...]
 """
 
+import dataclasses
 from pathlib import Path
 
 from absl import flags
 
+from hiwl_jax import Model, load
 from hiwl_jax.networks import NetworkConfig
 from hiwl_jax.training import PRESETS, TrainingConfig, open_source, train
 from watermark_common.launch import define_flags, launch, with_flags
@@ -14,7 +16,9 @@ from watermark_common.launch import define_flags, launch, with_flags
 DATA = flags.DEFINE_string("data", None, "A folder of pictures, or tfds:NAME[:SPLIT].", required=True)
 OUTPUT = flags.DEFINE_string("output", None, "The folder for checkpoints and metrics.jsonl.", required=True)
 PRESET = flags.DEFINE_enum("preset", "hiwl-128", list(PRESETS), "The settings that other flags override.")
+START_FROM = flags.DEFINE_string("start_from", None, "Fine-tune this shipped model or checkpoint folder.")
 EXPORT = flags.DEFINE_string("export", None, "A new folder for the finished weights, without the training state.")
+EXPORT_PSNR = flags.DEFINE_float("export_psnr", None, "tiled: export at this strength, in place of the trained one.")
 CHECKPOINT_EVERY = flags.DEFINE_integer("checkpoint_every", 500, "Steps between checkpoints.", lower_bound=1)
 define_flags(NetworkConfig, __name__)
 define_flags(TrainingConfig, __name__)
@@ -23,9 +27,11 @@ define_flags(TrainingConfig, __name__)
 def main() -> None:
     preset, output = PRESETS[PRESET.value], Path(OUTPUT.value).expanduser()
     network, training = with_flags(preset.network), with_flags(preset.training)
-    model = train(network, training, open_source(DATA.value), output, checkpoint_every=CHECKPOINT_EVERY.value)
+    exported = network if EXPORT_PSNR.value is None else dataclasses.replace(network, psnr=EXPORT_PSNR.value)
+    source, parent = open_source(DATA.value), load(START_FROM.value) if START_FROM.value else None
+    model = train(network, training, source, output, checkpoint_every=CHECKPOINT_EVERY.value, start_from=parent)
     if EXPORT.value:
-        model.save(Path(EXPORT.value).expanduser())
+        Model(exported, model.params).save(Path(EXPORT.value).expanduser())
     print(f"Trained {training.steps} steps. Open the model with hiwl_jax.load({EXPORT.value or OUTPUT.value!r}).")
 
 

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from hiwl_jax.geometry.search import Sighting, search
 from hiwl_jax.networks import Network, NetworkConfig, TiledNetwork, build_network
 from hiwl_jax.networks.base import Params
 from hiwl_jax.pixels import as_images, describe
+from hiwl_jax.threads import thread_map
 from watermark_common import checkpoints
 
 _SHIPPED = Path(__file__).parent / "weights"
@@ -101,8 +101,7 @@ class Model:
 
     def locate(self, images: Any) -> list[Sighting]:
         """For each image: the logits, the geometric edit that the search found, and how likely that is."""
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-            return list(pool.map(functools.partial(search, self.scanner), _readable(images)))
+        return thread_map(functools.partial(search, self.scanner), list(_readable(images)))
 
     @functools.cached_property
     def scanner(self) -> Scanner:

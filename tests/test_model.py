@@ -106,4 +106,4 @@ def test_a_damaged_checkpoint_is_explained(tmp_path, damage, message):
 
 def test_the_shipped_model_is_small_and_is_its_presets(model):
     assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 5e6
-    assert model.config == PRESETS["hiwl-128"].network
+    assert model.config == dataclasses.replace(PRESETS["hiwl-128-finish"].network, psnr=39.9)

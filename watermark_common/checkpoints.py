@@ -21,6 +21,9 @@ def save(folder: Path, step: int, settings: dict[str, Any], **trees: Any) -> Non
     options = ocp.CheckpointManagerOptions(max_to_keep=_STEPS_KEPT, enable_async_checkpointing=False)
     with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
         manager.save(step, args=ocp.args.Composite(settings=ocp.args.JsonSave(settings), **items))
+    # Orbax looks only at whether these exist. They spell out the local path, which a shared model should not.
+    for marker in (folder / str(step)).rglob("commit_success.txt"):
+        marker.write_bytes(b"")
 
 
 def _restore(folder: Path, name: str, how: Any) -> Any:

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from hiwl_jax.colour import RGB_TO_OPPONENT
 from hiwl_jax.evaluation.quality import psnr
 from hiwl_jax.geometry import frames
-from hiwl_jax.geometry.leads import propose, view_at
+from hiwl_jax.geometry.leads import Survey, view_at
 from hiwl_jax.masking import texture_mask
 from hiwl_jax.model import Model
 from hiwl_jax.pictures.layout import tile_period
@@ -37,7 +37,9 @@ def estimate_by_folding(model: Model, marked: np.ndarray) -> np.ndarray:
     """Finds the lattice with the public decoder, and averages the repeats of one picture."""
     size = model.config.tile_size
     view = view_at(model.scanner, marked, size / tile_period(*marked.shape[:2]))
-    to_picture = frames.homogeneous(view.to_image[:2, :2] @ propose(view, size // 2, 1)[0].lattice.basis / size)
+    to_picture = frames.homogeneous(
+        view.to_image[:2, :2] @ Survey(view, size // 2).of_any_shape(1)[0].lattice.basis / size
+    )
     detail, weights = _detail(marked)
     box = frames.whole_tiles(frames.bounds(frames.whole(marked), np.linalg.inv(to_picture)), size)
     total, weight = (
@@ -45,7 +47,7 @@ def estimate_by_folding(model: Model, marked: np.ndarray) -> np.ndarray:
         for part in (detail * weights, weights)
     )
     tile = total.sum((0, 2)) / (weight.sum((0, 2)) + 1e-9) @ RGB_TO_OPPONENT.T
-    pattern = frames.resample(tile, np.linalg.inv(to_picture), frames.whole(marked), border=cv2.BORDER_WRAP)
+    pattern = frames.repeated(tile, np.linalg.inv(to_picture), frames.whole(marked))
     mask = texture_mask(marked)[..., None]
     return pattern * mask / np.average(np.broadcast_to(mask, weights.shape), weights=weights)
 

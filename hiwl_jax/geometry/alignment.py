@@ -1,5 +1,6 @@
 """Given the lattice, the quarter turn, mirror and shift at which the carriers fit an evidence map."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import cv2
@@ -10,7 +11,10 @@ from hiwl_jax.geometry.frames import Box, bounds, homogeneous, resample, transla
 from hiwl_jax.networks.tiled_encoder import HIGHEST_FREQUENCY, cell_frequencies
 
 _ORIENTATIONS = np.array([np.roll(np.diag([x, y]), swap, 0) for swap in (0, 1) for x in (1, -1) for y in (1, -1)])
-_SHORTLIST = 96
+_SHORTLIST = 32
+_UPRIGHT_PRIOR, _MIRRORED_PRIOR = 6.0, -4.0
+_LOUDEST_WAVE = 2.5
+_SIGNAL_SHARES = np.array([0.2, 0.4, 0.55, 0.7, 0.8, 0.9])
 _AMPLITUDES = np.array([0.3, 0.6, 0.9, 1.3, 1.8, 2.5, 3.5], np.float32)[:, None, None]
 
 
@@ -19,27 +23,25 @@ class Fit(NamedTuple):
     placement: np.ndarray
     scores: np.ndarray  # Half of each carrier's log-likelihood ratio.
     beliefs: np.ndarray  # The expected sign of each carrier.
-
-    @property
-    def convincing(self) -> bool:
-        """A wrong shift on the right lattice can be likely too, since the mark's energy leaks in.
-
-        Its scores are Gaussian, though, which puts the ratio below near 0.64. Scores of equal size give 1.
-        """
-        return self.likelihood > 80 and np.abs(self.scores).mean() ** 2 > 0.82 * np.mean(self.scores**2)
+    # The log of how much better two clusters, at plus and minus, explain the scores than one Gaussian. A wrong shift or
+    # a coarser lattice can have a high likelihood, since the mark's energy leaks in, but not a high clarity.
+    clarity: float
 
 
 class Template:
-    """A model's carriers (count, cells, cells, 3), of which the last `pilots` have a plus sign, ready for matching."""
+    """A model's carriers (count, cells, cells, 3), of which the last `pilots` have a plus sign, ready for matching.
 
-    def __init__(self, carriers: np.ndarray, pilots: int) -> None:
+    The pilots shortlist the alignments, helped by the first `scouts` carriers, whose signs are unknown.
+    """
+
+    def __init__(self, carriers: np.ndarray, pilots: int, scouts: int = 0) -> None:
         self.carriers, self.cells, self.bits = carriers, carriers.shape[1], len(carriers) - pilots
         y, x = np.meshgrid(*[np.fft.fftfreq(self.cells, 1 / self.cells).round().astype(int)] * 2, indexing="ij")
         used = (cell_frequencies(self.cells) < HIGHEST_FREQUENCY) & ((x > 0) | ((x == 0) & (y > 0)))
         self._waves = np.stack([x[used], y[used]])
         self._oriented_waves = (_ORIENTATIONS @ self._waves).swapaxes(0, 1)
         spectra = scipy.fft.fft2(carriers, axes=(1, 2))[:, used]
-        self._pilot = spectra[self.bits :].sum(0).conj()
+        self._guides = np.concatenate([spectra[self.bits :].sum(0)[None], spectra[:scouts]]).conj().transpose(1, 2, 0)
         self._matched = np.ascontiguousarray(spectra).reshape(len(carriers), -1).view(np.float32)
         self._colours = np.einsum("nkc,nkd->kcd", spectra, spectra.conj()).real / len(carriers)
 
@@ -54,39 +56,60 @@ class Template:
         repeats = rectified.reshape(-1, self.cells, rectified.shape[1] // self.cells, self.cells, 3)
         x, y = self._waves
         apart = scipy.fft.rfft2(repeats, axes=(1, 3))[:, y, :, x].reshape(len(x), -1, 3)
+        # Text and fences put their energy into a few waves, where a mark spreads it over all.
+        power = np.sum(apart.real**2 + apart.imag**2, (1, 2)) + np.float32(1e-30)
+        damping = np.minimum(1, _LOUDEST_WAVE * np.percentile(power, 80) / power)
+        apart *= damping[:, None, None]
         variance = np.sum((apart.swapaxes(1, 2) @ apart.conj()).real * self._colours) / 2
-        x, y = self._oriented_waves
-        return scipy.fft.fft2(repeats.sum((0, 2)), axes=(0, 1))[y, x] / np.float32(np.sqrt(variance) + 1e-30)
+        folded = np.zeros((self.cells, self.cells, 3), np.complex64)
+        folded[y, x] = apart.sum(1) / np.float32(np.sqrt(variance) + 1e-30)
+        folded[-y, -x] = folded[y, x].conj()
+        return folded[self._oriented_waves[1], self._oriented_waves[0]]
 
-    def _best(self, spectra: np.ndarray, orientations: np.ndarray, shifts: np.ndarray, placement: np.ndarray) -> Fit:
+    def _ranked(
+        self, spectra: np.ndarray, orientations: np.ndarray, shifts: np.ndarray, placement: np.ndarray
+    ) -> Iterator[Fit]:
         phases = np.exp(np.complex64(2j * np.pi / self.cells) * (shifts @ self._waves).astype(np.float32))
         shifted = (spectra[orientations] * phases[..., None]).reshape(len(shifts), -1)
-        scores = _AMPLITUDES * (shifted.view(np.float32) @ self._matched.T)
-        # Each score is Gaussian about plus or minus an unknown amplitude, so a bit's likelihood ratio is a cosh.
-        likelihoods = np.log(np.cosh(np.clip(scores[..., : self.bits], -80, 80))).sum(-1)
-        likelihoods += scores[..., self.bits :].sum(-1) - len(self.carriers) * _AMPLITUDES[..., 0] ** 2 / 2
-        amplitude, best = np.unravel_index(likelihoods.argmax(), likelihoods.shape)
-        beliefs = np.tanh(scores[amplitude, best])
-        beliefs[self.bits :] = 1
-        moved = placement @ homogeneous(_ORIENTATIONS[orientations[best]]) @ translation(*shifts[best])
-        return Fit(float(likelihoods[amplitude, best]), moved, scores[amplitude, best], beliefs)
+        # Not a matrix product, here or in `draw`: that wakes BLAS threads, which then spin and starve XLA's.
+        scores = _AMPLITUDES * np.vecdot(shifted.view(np.float32)[:, None], self._matched)
+        likelihoods = self._log_ratio(scores) - len(self.carriers) * _AMPLITUDES[..., 0] ** 2 / 2
+        linear = placement[:2, :2] @ _ORIENTATIONS[orientations]
+        upright = np.trace(linear, axis1=1, axis2=2) > 1.35 * np.linalg.norm(placement[:2, :2])
+        priors = _UPRIGHT_PRIOR * upright + _MIRRORED_PRIOR * (np.linalg.det(linear) < 0)
+        for index in np.argsort(-likelihoods.max(0) - priors):
+            chosen = scores[likelihoods[:, index].argmax(), index]
+            beliefs = np.r_[np.tanh(chosen[: self.bits]), np.ones_like(chosen[self.bits :])]
+            moved = placement @ homogeneous(_ORIENTATIONS[orientations[index]]) @ translation(*shifts[index])
+            yield Fit(float(likelihoods[:, index].max()), moved, chosen, beliefs, self._clarity(chosen))
+
+    def _clarity(self, scores: np.ndarray) -> float:
+        unit, noise = scores / np.sqrt(np.mean(scores**2) + 1e-30), 1 - _SIGNAL_SHARES
+        clarities = self._log_ratio((np.sqrt(_SIGNAL_SHARES) / noise)[:, None] * unit)
+        return float(np.max(clarities - len(unit) * (_SIGNAL_SHARES / noise + np.log(noise) / 2)))
+
+    def _log_ratio(self, scores: np.ndarray) -> np.ndarray:
+        """A score is Gaussian about plus or minus an amplitude, so an unknown bit adds a log cosh, and a pilot itself."""
+        return np.log(np.cosh(np.clip(scores[..., : self.bits], -80, 80))).sum(-1) + scores[..., self.bits :].sum(-1)
 
     def fit(self, evidence: np.ndarray, placement: np.ndarray) -> Fit:
         """How well the mark fits exactly at `placement`."""
-        return self._best(self._spectra(evidence, placement), np.zeros(1, int), np.zeros((1, 2)), placement)
+        return next(self._ranked(self._spectra(evidence, placement), np.zeros(1, int), np.zeros((1, 2)), placement))
 
-    def align(self, evidence: np.ndarray, placement: np.ndarray) -> Fit:
-        """The best fit on the lattice of `placement`. The pilots shortlist, and all the carriers decide."""
+    def alignments(self, evidence: np.ndarray, placement: np.ndarray, thorough: bool = False) -> Iterator[Fit]:
+        """Fits on the lattice of `placement`, best first. Unless `thorough`, only half the scouts are used."""
+        guides = self._guides if thorough else self._guides[..., : 1 + self._guides.shape[-1] // 2]
         spectra, size = self._spectra(evidence, placement), 2 * self.cells
-        grid = np.zeros((len(_ORIENTATIONS), size, size // 2 + 1), np.complex64)
-        grid[:, self._waves[1], self._waves[0]] = (spectra * self._pilot).sum(-1)
+        grid = np.zeros((len(_ORIENTATIONS), guides.shape[-1], size, size // 2 + 1), np.complex64)
+        grid[..., self._waves[1], self._waves[0]] = (spectra.swapaxes(0, 1) @ guides).transpose(1, 2, 0)
         grid[..., 0] *= 2  # The inverse transform counts every other column twice.
-        matches = scipy.fft.irfft2(grid).reshape(-1, size)
-        peaks = np.flatnonzero(matches == cv2.dilate(matches, np.ones((3, 3), np.uint8)))
+        scores = scipy.fft.irfft2(grid)
+        matches = (scores[:, 0] + np.abs(scores[:, 1:]).sum(1)).reshape(-1, size)
+        peaks = np.flatnonzero(matches == cv2.dilate(matches, np.ones((5, 5), np.uint8)))
         shortlist = peaks[np.argsort(-matches.flat[peaks])[:_SHORTLIST]]
         orientations, y, x = np.unravel_index(shortlist, (len(_ORIENTATIONS), size, size))
         shifts = (np.stack([x, y], 1) / 2 + self.cells / 2) % self.cells - self.cells / 2
-        return self._best(spectra, orientations, shifts, placement)
+        return self._ranked(spectra, orientations, shifts, placement)
 
     def draw(self, beliefs: np.ndarray) -> np.ndarray:
-        return np.tensordot(beliefs, self.carriers, 1)
+        return np.einsum("n,nhwc->hwc", beliefs, self.carriers)

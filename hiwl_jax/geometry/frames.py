@@ -66,6 +66,11 @@ def resample(
     return cv2.warpAffine(image, matrix[:2] / matrix[2, 2], size, flags=flags, borderMode=border)
 
 
+def repeated(tile: np.ndarray, transform: np.ndarray, box: Box) -> np.ndarray:
+    """Resamples a tile that repeats without end. OpenCV 5's cubic warp wraps wrongly, so this one is linear."""
+    return resample(tile, transform, box, cv2.INTER_LINEAR, cv2.BORDER_WRAP)
+
+
 def resized(image: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarray]:
     """The resized image, and the transform from the original to it."""
     height, width = image.shape[:2]

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.fft
 
 _OVERSAMPLING = 2
-_PEAKS = 32
+_PEAKS = 44
 _MOST_ANISOTROPY = 2.1  # A shear of 30 degrees has 1.77.
 _MULTIPLES = np.array([(m, n) for m in range(4) for n in range(-3, 4) if (m, n) > (0, 0) and m * m + n * n <= 10])
 _NUDGES = np.array(list(itertools.product((0, -1, 1), repeat=4)), np.float32).reshape(-1, 2, 2)
@@ -20,8 +20,11 @@ class Lattice(NamedTuple):
     basis: np.ndarray  # The two steps from a tile to its neighbours, as columns (x, y), in cells.
 
 
-class _Autocorrelation:
-    def __init__(self, evidence: np.ndarray, reach: float) -> None:
+class Autocorrelation:
+    """Finds lattices whose period in cells lies between `shortest` and `longest`."""
+
+    def __init__(self, evidence: np.ndarray, shortest: float, longest: float) -> None:
+        self.shortest, self.longest, reach = shortest, longest, 2.5 * longest
         self.size = np.array(evidence.shape[1::-1], np.float32)
         shape = [scipy.fft.next_fast_len(int(extent + min(extent, reach)), real=True) for extent in evidence.shape[:2]]
         spectra = scipy.fft.rfft2(np.moveaxis(evidence, -1, 0), shape)
@@ -43,8 +46,9 @@ class _Autocorrelation:
         """The share of the map that overlaps itself at a lag, which is the autocorrelation's variance there."""
         return np.maximum(1 - np.abs(lags) / self.size[axis], 0)
 
-    def peaks(self, shortest: float, longest: float) -> np.ndarray:
+    def _peaks(self) -> np.ndarray:
         """The highest peaks (N, 2) in half of a ring."""
+        shortest, longest = 0.75 * self.shortest, 1.35 * self.longest
         reach = np.minimum(int(longest * _OVERSAMPLING), self.centre - 1).astype(int)
         x, y = self.centre.astype(int)
         near = self.values[y - 1 : y + reach[1], x - reach[0] : x + reach[0]]
@@ -54,18 +58,50 @@ class _Autocorrelation:
         inside = (lengths >= shortest) & (lengths <= longest) & ((rows > 1) | ((rows == 1) & (lags[:, 0] > 0)))
         return lags[inside][np.argsort(-near[rows, columns][inside])[:_PEAKS]]
 
-    def score(self, bases: np.ndarray, method: int = cv2.INTER_LINEAR) -> np.ndarray:
+    def _score(self, bases: np.ndarray, method: int = cv2.INTER_LINEAR) -> np.ndarray:
         """The autocorrelation summed over the nearer points of each lattice (N, 2, 2)."""
         x, y = (np.einsum("nk,pk->np", bases[:, axis], _MULTIPLES.astype(np.float32)) for axis in (0, 1))
         sampled = cv2.remap(self.values, x * _OVERSAMPLING + self.centre[0], y * _OVERSAMPLING + self.centre[1], method)
         return sampled.sum(1) / np.sqrt((self._overlap(x, 0) * self._overlap(y, 1)).sum(1) + 0.3)
 
-    def refine(self, bases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _refine(self, bases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for step in (0.2, 0.1, 0.05):
             trials = bases[:, None] + step * _NUDGES
-            scores = self.score(trials.reshape(-1, 2, 2), cv2.INTER_CUBIC).reshape(len(bases), -1)
+            scores = self._score(trials.reshape(-1, 2, 2), cv2.INTER_CUBIC).reshape(len(bases), -1)
             bases = trials[np.arange(len(bases)), scores.argmax(1)]
         return bases, scores.max(1)
+
+    def scaled(self, shape: np.ndarray, count: int) -> list[Lattice]:
+        """The best multiples of one basis of unit area. Crops and insets are among so few that all can be tried."""
+        bases = (np.arange(self.shortest, self.longest, 0.05)[:, None, None] * shape).astype(np.float32)
+        scores = self._score(bases, cv2.INTER_CUBIC)
+        peaks = 1 + np.flatnonzero(np.diff(np.sign(np.diff(scores))) < 0)
+        return [Lattice(float(scores[i]), bases[i].astype(float)) for i in peaks[np.argsort(-scores[peaks])[:count]]]
+
+    def lattices(self, count: int) -> list[Lattice]:
+        """Up to `count` distinct lattices of any shape, best first."""
+        peaks = self._peaks()
+        first, second = np.triu_indices(len(peaks), 1)
+        # Most edits keep the tile square, and then one visible peak is enough.
+        squares = np.stack([peaks, peaks[:, ::-1] * np.array([-1, 1], np.float32)], -1)
+        diagonals = squares @ np.array([[0.5, 0.5], [-0.5, 0.5]], np.float32)
+        bases = np.concatenate([np.stack([peaks[first], peaks[second]], -1), squares, diagonals])
+        periods, anisotropy = period_and_anisotropy(bases)
+        bases = bases[(periods >= self.shortest) & (periods <= self.longest) & (anisotropy <= _MOST_ANISOTROPY)]
+        if not len(bases):
+            return []
+        bases, scores = self._refine(bases[np.argsort(-self._score(bases) - _head_start(bases))[: 3 * count]])
+        scores += _head_start(bases)
+        found: list[Lattice] = []
+        for index in np.argsort(-scores):
+            if len(found) < count and not any(same_lattice(bases[index], other.basis) for other in found):
+                found.append(Lattice(float(scores[index]), bases[index].astype(float)))
+        return found
+
+
+def _head_start(bases: np.ndarray) -> np.ndarray:
+    """Favours square lattices, of which there are fewer to score high by chance."""
+    return 0.9 * (period_and_anisotropy(bases)[1] < 1.06)
 
 
 def period_and_anisotropy(bases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -82,40 +118,6 @@ def plausible_bases(basis: np.ndarray) -> np.ndarray:
     return bases[anisotropy <= max(_MOST_ANISOTROPY, anisotropy.min())]
 
 
-def _simplicity(bases: np.ndarray) -> np.ndarray:
-    """A head start for square and for upright lattices, of which there are fewer to score high by chance."""
-    period, anisotropy = period_and_anisotropy(bases)
-    upright = np.abs(bases).min(1).max(1) < 0.025 * period
-    return 0.9 * (anisotropy < 1.06) + 0.9 * upright
-
-
 def same_lattice(first: np.ndarray, second: np.ndarray) -> bool:
     change = np.linalg.solve(first, second)
     return bool(np.abs(change - np.round(change)).max() < 0.025 and round(abs(np.linalg.det(change))) == 1)
-
-
-def find_lattices(evidence: np.ndarray, shortest: float, longest: float, count: int) -> list[Lattice]:
-    """Up to `count` distinct lattices whose period in cells lies between the limits, best first."""
-    correlation = _Autocorrelation(evidence, 3.2 * longest)
-    peaks = correlation.peaks(0.75 * shortest, 1.35 * longest)
-    first, second = np.triu_indices(len(peaks), 1)
-    # Most edits keep the tile square, and then one visible peak is enough.
-    squares = np.stack([peaks, peaks[:, ::-1] * np.array([-1, 1], np.float32)], -1)
-    diagonals = squares @ np.array([[0.5, 0.5], [-0.5, 0.5]], np.float32)
-    # A crop or an inset also keeps it upright, and there are few enough of those to try them all.
-    upright = np.arange(shortest, longest, 0.25, dtype=np.float32)[:, None, None] * np.eye(2, dtype=np.float32)
-    upright = upright[1:-1][np.diff(np.sign(np.diff(correlation.score(upright)))) < 0]  # The local maxima.
-    bases = np.concatenate([np.stack([peaks[first], peaks[second]], -1), squares, diagonals, upright])
-    periods, anisotropy = period_and_anisotropy(bases)
-    allowed = (periods >= shortest) & (periods <= longest) & (anisotropy <= _MOST_ANISOTROPY)
-    if not allowed.any():
-        return []
-    bases = bases[allowed]
-    ranks = np.argsort(-correlation.score(bases) - _simplicity(bases))
-    bases, scores = correlation.refine(bases[ranks[: 3 * count]])
-    scores += _simplicity(bases)
-    found: list[Lattice] = []
-    for index in np.argsort(-scores):
-        if len(found) < count and not any(same_lattice(bases[index], other.basis) for other in found):
-            found.append(Lattice(float(scores[index]), bases[index].astype(float)))
-    return found

@@ -1,5 +1,7 @@
 """The steps of a search: view the image at some size, propose lattices, align, polish, and rescan."""
 
+import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import cv2
@@ -8,9 +10,10 @@ import numpy as np
 from hiwl_jax.geometry import frames
 from hiwl_jax.geometry.alignment import Fit, Template
 from hiwl_jax.geometry.frames import CELLS_TO_PIXELS, PIXELS_TO_CELLS, Box
-from hiwl_jax.geometry.lattice import Lattice, find_lattices, period_and_anisotropy, plausible_bases
+from hiwl_jax.geometry.lattice import Autocorrelation, Lattice, period_and_anisotropy, plausible_bases
 from hiwl_jax.geometry.refinement import marked_region, straighten
 from hiwl_jax.geometry.scanner import Scan, Scanner
+from hiwl_jax.threads import thread_map
 
 _PERIODS = 0.7, 1.5  # In a view, relative to the tile's. The front sees best near the scale that it was trained at.
 _LARGEST_UNFILTERED_SCALE = 1.6
@@ -57,22 +60,35 @@ def _cut(view: View, box: Box) -> np.ndarray:
     return view.evidence[box[1] : box[3], box[0] : box[2]]
 
 
-def propose(view: View, cells: int, count: int, boxes: list[Box] | None = None) -> list[Proposal]:
-    """The `count` best lattices of the whole view, or of any of the boxes."""
-    shortest, longest = (cells * period for period in _PERIODS)
-    proposals = [
-        Proposal(view, box, lattice)
-        for box in boxes or [frames.whole(view.evidence)]
-        for lattice in find_lattices(_cut(view, box), shortest, longest, 2 if boxes else count)
-    ]
-    return sorted(proposals, key=lambda proposal: -proposal.lattice.score)[:count]
+class Survey:
+    """The lattices of a whole view, or of any of its boxes, best first."""
+
+    def __init__(self, view: View, cells: int, boxes: list[Box] | None = None) -> None:
+        self._view, periods = view, [cells * period for period in _PERIODS]
+        boxes = boxes or [frames.whole(view.evidence)]
+        parts = thread_map(lambda box: Autocorrelation(_cut(view, box), *periods), boxes)
+        self._parts = dict(zip(boxes, parts, strict=True))
+
+    def _best(self, find: Callable[[Autocorrelation, int], list[Lattice]], count: int) -> list[Proposal]:
+        each = -(-count // len(self._parts))
+        found = [
+            Proposal(self._view, box, lattice) for box, part in self._parts.items() for lattice in find(part, each)
+        ]
+        return sorted(found, key=lambda proposal: -proposal.lattice.score)[:count]
+
+    def of_any_shape(self, count: int) -> list[Proposal]:
+        return self._best(Autocorrelation.lattices, count)
+
+    def of_shape(self, basis: np.ndarray, count: int) -> list[Proposal]:
+        shape = basis / period_and_anisotropy(basis)[0]
+        return self._best(lambda part, each: part.scaled(shape, each), count)
 
 
 def follow(template: Template, proposal: Proposal) -> Lead:
     """The best alignment of the carriers on a proposed lattice."""
     view, box, lattice = proposal
     bases = plausible_bases(lattice.basis) / template.cells
-    fits = (template.align(_cut(view, box), frames.homogeneous(basis)) for basis in bases)
+    fits = (next(template.alignments(_cut(view, box), frames.homogeneous(basis))) for basis in bases)
     fit = max(fits, key=lambda fit: fit.likelihood)
     region = None if box == frames.whole(view.evidence) else frames.outline(box, np.eye(3))
     return Lead(view, fit._replace(placement=frames.translation(*box[:2]) @ fit.placement), region)
@@ -94,6 +110,15 @@ def polish(template: Template, lead: Lead, rounds: int = 3, perspective: bool = 
         part = _within(evidence, region)
         fit = template.fit(part, straighten(template, part, fit, perspective))
     return Lead(lead.view, fit, region) if fit.likelihood > lead.fit.likelihood - 5 else lead
+
+
+def realign(scanner: Scanner, image: np.ndarray, lead: Lead, count: int) -> list[Lead]:
+    """Aligns again on the rectified image, where the front sees better. The lead's lattice is all that it relies on."""
+    scan = rescan(scanner, image, lead)
+    view = View(scan.evidence, lead.transform @ CELLS_TO_PIXELS @ np.linalg.inv(scan.placement))
+    fits = scanner.template.alignments(scan.evidence, scan.placement, thorough=True)
+    region = None if lead.region is None else frames.outline(frames.whole(scan.evidence), np.eye(3))
+    return [Lead(view, fit, region) for fit in itertools.islice(fits, count)]
 
 
 def rescan(scanner: Scanner, image: np.ndarray, lead: Lead) -> Scan:

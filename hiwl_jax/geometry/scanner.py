@@ -15,6 +15,7 @@ from hiwl_jax.networks.base import Params
 from hiwl_jax.networks.tiled_decoder import Evidence, fold
 
 _GREY = 128
+_SCOUTS = 64
 
 
 class Scan(NamedTuple):
@@ -35,9 +36,9 @@ def _front(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _head(network: TiledNetwork, params: Params, folded: Evidence, carriers: jax.Array, views: int) -> jax.Array:
-    folded = Evidence(*(part / views for part in folded))
-    return network.bind(params).head(folded, carriers, jnp.ones(network.config.pilots))[-1, 0]
+def _head(network: TiledNetwork, params: Params, folded: Evidence, carriers: jax.Array, pilots: jax.Array) -> jax.Array:
+    folded = Evidence(*(part / network.config.views for part in folded))
+    return network.bind(params).head(folded, carriers, pilots)[-1, 0]
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -54,7 +55,7 @@ def _levelled(evidence: np.ndarray) -> np.ndarray:
 class Scanner:
     def __init__(self, network: TiledNetwork, params: Params) -> None:
         self.config, self._network, self._params = network.config, network, params
-        self.template = Template(np.asarray(_carriers(network, params)), self.config.pilots)
+        self.template = Template(np.asarray(_carriers(network, params)), self.config.pilots, _SCOUTS)
         cells = self.template.cells
         self._nothing = jax.device_put(Evidence(*np.zeros((2, 1, cells, cells, self.config.filters), np.float32)))
 
@@ -95,4 +96,5 @@ class Scanner:
         return self.scan(cv2.copyTo(rectified, visible, np.full_like(rectified, _GREY)), visible, (left // 2, top // 2))
 
     def logits(self, scan: Scan, template: Template) -> np.ndarray:
-        return np.asarray(_head(self._network, self._params, scan.folded, template.carriers, self.config.views))
+        pilots = np.ones(len(template.carriers) - template.bits, np.float32)
+        return np.asarray(_head(self._network, self._params, scan.folded, template.carriers, pilots))

@@ -22,7 +22,7 @@ class NetworkConfig:
     width: int = setting(32, "Channels of the tiled decoder, or of the deep encoder.", low=1)
     depth: int = setting(2, "Residual blocks at each level.", low=1)
     tile_size: int = setting(42, "tiled: the pattern's period in pixels; even.", low=16)
-    pilots: int = setting(8, "tiled: fixed bits that reveal the pattern's position.", low=1)
+    pilots: int = setting(8, "tiled: fixed bits that reveal the pattern's position.", low=0)
     psnr: float = setting(41.0, "tiled: the strength of the residual, in dB.")
     filters: int = setting(18, "tiled: linear filters at the decoder's front.", low=3)
     rounds: int = setting(3, "tiled: rounds in which the decoder cancels crosstalk between bits.", low=0)

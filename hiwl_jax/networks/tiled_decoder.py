@@ -126,7 +126,7 @@ class Head(nn.Module):
         Uneven trust and blur leave the carriers no longer orthogonal, so bits leak into one another. Each round draws
         the pattern that the last one believed, fits its gain in each filter, and reads what that leaves unexplained.
         """
-        bits = self.config.bits
+        bits = len(carriers) - len(pilots)
 
         def correlate(weighted: jax.Array) -> jax.Array:
             return jnp.einsum("nhwc,bhwc->nb", self.gather(weighted), carriers)

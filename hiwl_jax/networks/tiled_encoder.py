@@ -25,9 +25,9 @@ def cell_frequencies(cells: int) -> np.ndarray:
     return np.hypot(frequencies[:, None], frequencies)
 
 
-def cell_interpolation(cells: int) -> np.ndarray:
-    """The matrix (2 * cells, cells) that interpolates one period exactly. Cell j lies between pixels 2j and 2j + 1."""
-    distances = (np.arange(2 * cells)[:, None] - 0.5) / 2 - np.arange(cells)
+def cell_interpolation(cells: int, factor: int = 2) -> np.ndarray:
+    """The matrix (factor * cells, cells) that enlarges one period exactly. At a factor of 2 it gives pixels."""
+    distances = (np.arange(factor * cells)[:, None] + 0.5) / factor - 0.5 - np.arange(cells)
     return (np.cos(2 * np.pi * distances[..., None] * np.fft.fftfreq(cells)).mean(-1)).astype(np.float32)
 
 

@@ -18,6 +18,7 @@ _LOWEST_PSNR, _LOWEST_SMALL_PSNR = 44.1, 40.3
 _SMALL_AREA = 256 * 256  # Below this a picture has too few pixels for the usual strength.
 _ROUNDING_POWER = 1 / 12
 _STEPS_PER_LEVEL = 8  # The residual travels as uint8 about 128, which also caps a change at 16 levels.
+_OVERSAMPLING = 2  # Linear interpolation then costs the finest carriers little.
 _GREY_BOOST = 1.3
 
 
@@ -25,7 +26,7 @@ def draw_tile(layout: Layout, framed: bytes) -> np.ndarray:
     """The payload's tile (size, size, 3) in opponent colours, at unit power. It serves for every picture."""
     template = layout.template
     signs = np.pad(seal(layout.key, framed), (0, len(template.carriers) - template.bits), constant_values=1)
-    interpolation = cell_interpolation(template.cells)
+    interpolation = cell_interpolation(template.cells, 2 * _OVERSAMPLING)
     planes = interpolation @ np.moveaxis(template.draw(signs), -1, 0) @ interpolation.T
     return np.ascontiguousarray(np.moveaxis(planes, 0, -1))
 
@@ -44,7 +45,7 @@ def add_mark(image: np.ndarray, layout: Layout, tile: np.ndarray, strength: floa
     """A marked copy of a uint8 image (H, W, 3). All but the last resize and the addition happen at the tile's scale."""
     height, width, _ = image.shape
     to_picture = frames.homogeneous(layout.basis(height, width) / len(tile))
-    shrinking = min(1, 1 / math.hypot(*to_picture[:2, 0]))
+    shrinking = min(1, 1 / (_OVERSAMPLING * math.hypot(*to_picture[:2, 0])))
     size = round(width * shrinking), round(height * shrinking)
     samples = cv2.resize(image, size, interpolation=cv2.INTER_NEAREST_EXACT)
 
@@ -56,12 +57,12 @@ def add_mark(image: np.ndarray, layout: Layout, tile: np.ndarray, strength: floa
     palette = RGB_TO_OPPONENT
     if _is_grey(samples[::4, ::4]) and _is_grey(image):  # A black-and-white picture stays so.
         palette = palette * np.array([_GREY_BOOST, 0, 0], np.float32)
-    pattern = frames.resample(tile @ palette.T, to_tile, (0, 0, *size), cv2.INTER_LINEAR, cv2.BORDER_WRAP)
+    pattern = frames.repeated(tile @ palette.T, to_tile, (0, 0, *size))
     residual = cv2.multiply(pattern, cv2.cvtColor(texture_mask(samples), cv2.COLOR_GRAY2RGB))
 
     budget = _largest_rms(height * width)
     wanted = _UNMASKED_RMS * budget / _largest_rms(_SMALL_AREA)
     gain = strength * min(wanted, budget * math.sqrt(residual.size) / cv2.norm(residual))
     steps = cv2.addWeighted(residual, gain * _STEPS_PER_LEVEL, residual, 0, 128, dtype=cv2.CV_8U)
-    marked = cv2.resize(steps, (width, height), interpolation=cv2.INTER_LINEAR)
+    marked = cv2.resize(steps, (width, height), interpolation=cv2.INTER_CUBIC)
     return cv2.addWeighted(image, 1, marked, 1 / _STEPS_PER_LEVEL, -128 / _STEPS_PER_LEVEL, dst=marked)

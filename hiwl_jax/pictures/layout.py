@@ -8,6 +8,7 @@ from hiwl_jax.geometry.alignment import Template
 from watermark_common.keys import KEY_BYTES, derive_uniform, strengthened
 
 SHORTEST_SIDE, SMALLEST_AREA, LONGEST_ASPECT = 64, 128 * 128, 20
+PILOTS = 24
 _FEWEST_TILES, _MOST_TILES = 30, 44
 _LEAST_TILED_AREA = 290 * 290  # Smaller pictures get fewer tiles, rather than tiles so small that they alias.
 _PUBLIC_KEY = bytes(KEY_BYTES)
@@ -35,19 +36,19 @@ def tile_period(height: int, width: int, tiles: float = (_FEWEST_TILES + _MOST_T
 class Layout:
     """Each key has its own lattice, so that one key's mark averages away when the picture is folded for another's."""
 
-    def __init__(self, key: bytes | None, carriers: np.ndarray, pilots: int) -> None:
+    def __init__(self, key: bytes | None, carriers: np.ndarray) -> None:
         if key is not None and (not isinstance(key, bytes | bytearray) or not any(key)):
             kind = "an empty or all-zero key" if isinstance(key, bytes | bytearray) else f"a {type(key).__name__} key"
             raise ValueError(f"Got {kind}; expected bytes, such as hiwl_jax.load_key(FILE) returns, or None.")
         self.public = key is None
         self.key = _PUBLIC_KEY if key is None else strengthened(bytes(key))
         density, turn = derive_uniform(self.key, "hiwl-1 lattice", 2)
-        self.tiles, self.angle = _FEWEST_TILES + (_MOST_TILES - _FEWEST_TILES) * density, turn * math.pi / 2
+        self.tiles, self.angle = _FEWEST_TILES + (_MOST_TILES - _FEWEST_TILES) * density, math.radians(10 + 70 * turn)
 
         count = len(carriers)
         q, r = np.linalg.qr(derive_uniform(self.key, "hiwl-1 mixing", count**2).reshape(count, count) - 0.5)
         mixing = (q * np.sign(np.diag(r))).astype(np.float32)  # With R's diagonal positive, Q is unique.
-        self.template = Template(np.tensordot(mixing, carriers, 1), pilots)
+        self.template = Template(np.tensordot(mixing, carriers, 1), PILOTS)
 
     def basis(self, height: int, width: int) -> np.ndarray:
         """The tile's two sides, as columns (x, y) in the pixels of a picture of this size."""

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from hiwl_jax.geometry import frames
-from hiwl_jax.geometry.lattice import Lattice, same_lattice
-from hiwl_jax.geometry.leads import Lead, Proposal, View, follow, polish, propose, rescan, view_at, windows
+from hiwl_jax.geometry.lattice import Lattice
+from hiwl_jax.geometry.leads import Lead, Proposal, Survey, View, follow, polish, rescan, view_at, windows
 from hiwl_jax.geometry.scanner import Scanner
 from hiwl_jax.pictures.layout import Layout, tile_period
 from hiwl_jax.pictures.payload import GUESSES, TAG_BYTES, unseal
 from hiwl_jax.pictures.reading import Reading, describe_find
+from hiwl_jax.threads import thread_map
 
 MOST_DECODINGS = 24  # For each key and picture.
 MOST_KEYS = 1000
@@ -21,9 +22,18 @@ FALSE_ALARM_BOUND = MOST_KEYS * MOST_DECODINGS * GUESSES / 2 ** (8 * TAG_BYTES)
 _ZOOMS = 1, 0.55, 1.55, 2.4  # Relative to the zoom that suits an uncropped picture: crops, then insets.
 _LARGEST_ENLARGEMENT = 2.6  # Tiles that need more have lost their carriers.
 _GLANCE_TILES, _WINDOW_TILES = 4, 5
-_LEAST_LATTICE_SCORE = 6.0
+_LEAST_SCORE, _LEAST_SCORE_OF_KNOWN_SHAPE = 6.5, 3.6
+_TILTS = [
+    [(0.05 * x, 0.05 * y) for x in range(-2, 3) for y in range(-2, 3) if nearest <= x * x + y * y <= farthest]
+    for nearest, farthest in ((1, 2), (4, 5))
+]
 _LEAST_LIKELIHOOD = 20.0
-_MOST_RESCANS = 5
+_CLEAR, _WORTH_DECODING = 15.0, 5.0
+_DOUBTFUL_LEADS = 2
+
+
+def _above(score: float, proposals: list[Proposal]) -> list[Proposal]:
+    return [proposal for proposal in proposals if proposal.lattice.score > score]
 
 
 class _Search:
@@ -35,17 +45,25 @@ class _Search:
         self._view = functools.cache(
             lambda zoom: view_at(scanner, self._reduced, zoom * self._factor / self._reduction)
         )
-        self._lattices = functools.cache(self._find_lattices)
+        self._survey = functools.cache(self._new_survey)
         self._reduction = min(1.0, _ZOOMS[-1] * self._factor)
         self._reduced, self._to_reduced = frames.resized(image, self._reduction)
 
-    def _find_lattices(self, zoom: float, in_windows: bool) -> list[Proposal]:
+    def _new_survey(self, zoom: float, in_windows: bool) -> Survey:
         view = self._view(zoom)
-        boxes = windows(view, _WINDOW_TILES * self._cells) if in_windows else None
-        return [each for each in propose(view, self._cells, 3, boxes) if each.lattice.score > _LEAST_LATTICE_SCORE]
+        return Survey(view, self._cells, windows(view, _WINDOW_TILES * self._cells) if in_windows else None)
 
+    def _untilted(self, tilt: tuple[float, float]) -> View:
+        """The unzoomed view with a perspective undone: each edge is longer than its opposite by a share `tilt`."""
+        view = self._view(1)
+        height, width, _ = view.evidence.shape
+        bend = np.array([[1, 0, 0], [0, 1, 0], [tilt[0] / width, tilt[1] / height, 1]])
+        warp = frames.translation(width / 2, height / 2) @ bend @ frames.translation(-width / 2, -height / 2)
+        return View(frames.resample(view.evidence, warp, frames.whole(view.evidence)), view.to_image @ warp)
+
+    @functools.cached_property
     def _glance(self) -> View:
-        """The middle of the picture, which is enough unless it was edited."""
+        """The middle of the picture, which is usually enough unless it was edited."""
         scaled, to_scaled = frames.resized(self._reduced, self._factor / self._reduction)
         side = 2 * self._cells * _GLANCE_TILES
         top, left = (max(extent - side, 0) // 2 for extent in scaled.shape[:2])
@@ -59,43 +77,57 @@ class _Search:
         return Proposal(view, frames.whole(view.evidence), Lattice(np.inf, basis))
 
     def _proposals(self, layout: Layout) -> Iterator[Proposal]:
-        yield self._as_marked(self._view(1), layout)
-        yield self._as_marked(self._view(1), layout, mirrored=True)
+        """From the cheapest and commonest case to the rarest."""
+        as_marked = [self._as_marked(self._view(1), layout, mirrored) for mirrored in (False, True)]
+        yield from as_marked
         zooms = [zoom for zoom in _ZOOMS if zoom * self._factor <= _LARGEST_ENLARGEMENT]
-        for in_windows, zoom in itertools.product((False, True), zooms):
-            if not in_windows or zoom >= 1:
-                yield from self._lattices(zoom, in_windows)
+        surveys = [(zoom, False) for zoom in zooms] + [(zoom, True) for zoom in zooms if zoom >= 1]
+        for zoom, in_windows in surveys:
+            survey = self._survey(zoom, in_windows)
+            for known in as_marked:
+                yield from _above(_LEAST_SCORE_OF_KNOWN_SHAPE, survey.of_shape(known.lattice.basis, 2))
+            yield from _above(_LEAST_SCORE, survey.of_any_shape(3))
+        for tilts in _TILTS:
+            best = thread_map(lambda tilt: Survey(self._untilted(tilt), self._cells).of_any_shape(1), tilts)
+            found = itertools.chain.from_iterable(best)
+            yield from _above(_LEAST_SCORE, sorted(found, key=lambda each: -each.lattice.score)[:2])
+
+    def _leads(self, layout: Layout) -> Iterator[tuple[Lead, bool]]:
+        """Clear leads as they are found, then the best doubtful ones. True marks a lattice that needs no polish."""
+        doubtful = []
+        for proposal in self._proposals(layout):
+            lead = follow(layout.template, proposal)
+            if lead.fit.likelihood > _LEAST_LIKELIHOOD:
+                exact = proposal.lattice.score == np.inf
+                if exact or lead.fit.clarity > _CLEAR:
+                    yield lead, exact
+                else:
+                    doubtful.append(lead)
+        for lead in sorted(doubtful, key=lambda lead: -lead.fit.clarity)[:_DOUBTFUL_LEADS]:
+            yield lead, False
 
     def _attempts(self, layout: Layout) -> Iterator[tuple[Lead, np.ndarray]]:
         """Placements, each with its scores for the coded bits."""
         template = layout.template
-        lead = follow(template, self._as_marked(self._glance(), layout))
+        lead = follow(template, self._as_marked(self._glance, layout))
         yield lead, lead.fit.scores[: template.bits]
-
-        tried: list[tuple[np.ndarray, float]] = []
-        for proposal in self._proposals(layout):
-            lead = follow(template, proposal)
-            basis, likelihood = lead.transform[:2, :2], lead.fit.likelihood
-            if likelihood < _LEAST_LIKELIHOOD or any(same_lattice(basis, b) and likelihood < 1.3 * k for b, k in tried):
-                continue
-            tried.append((basis, likelihood))
-            if proposal.lattice.score == np.inf:
+        for lead, exact in self._leads(layout):
+            if exact:
                 yield lead, lead.fit.scores[: template.bits]
             for rounds, perspective in ((3, False), (5, True)):
                 polished = polish(template, lead, rounds, perspective)
                 if perspective and polished.fit.likelihood < 1.1 * lead.fit.likelihood:
                     break
                 lead = polished
-                yield lead, lead.fit.scores[: template.bits]
-                yield lead, self._scanner.logits(rescan(self._scanner, self._reduced, lead), template)
-            if len(tried) == _MOST_RESCANS:
-                return
+                if lead.fit.clarity > _WORTH_DECODING:
+                    yield lead, lead.fit.scores[: template.bits]
+                    yield lead, self._scanner.logits(rescan(self._scanner, self._reduced, lead), template)
 
     def read(self, layout: Layout, key_index: int) -> Reading:
         for lead, scores in itertools.islice(self._attempts(layout), MOST_DECODINGS):
             if (payload := unseal(layout.key, scores)) is not None:
                 view = lead.view._replace(to_image=np.linalg.inv(self._to_reduced) @ lead.view.to_image)
-                return describe_find(self._image, layout, key_index, lead._replace(view=view), scores, payload)
+                return describe_find(self._image, layout, key_index, lead._replace(view=view), payload)
         return Reading(found=False)
 
 

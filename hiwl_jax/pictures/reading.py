@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+import cv2
 import numpy as np
 
 from hiwl_jax.geometry import frames
@@ -10,7 +11,7 @@ from hiwl_jax.geometry.leads import Lead
 from hiwl_jax.pictures.layout import Layout
 from hiwl_jax.pictures.payload import Payload, frame, seal
 
-_LEAST_SIGNAL_TO_NOISE = 1.2  # For each coded bit: where the code succeeds about half the time.
+_LEAST_SIGNAL_TO_NOISE = 1.0  # For each coded bit: where the code succeeds about half the time.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,7 +22,7 @@ class Reading:
     payload: Payload | None = None  # The same type and value that went in.
     public: bool | None = None  # Made with no key, so anyone could have written it.
     key_index: int | None = None  # Which of the keys it was made with.
-    margin: float | None = None  # Decibels of signal beyond what the code needs, in the part that was read.
+    margin: float | None = None  # An estimate, in decibels, of the signal beyond what the code needs.
     scale: float | None = (
         None  # The pattern's size over that of a fresh mark on this picture: 2 after a half-width crop.
     )
@@ -33,12 +34,13 @@ class Reading:
         return self.found
 
 
-def describe_find(
-    image: np.ndarray, layout: Layout, key_index: int, lead: Lead, scores: np.ndarray, payload: Payload
-) -> Reading:
+def describe_find(image: np.ndarray, layout: Layout, key_index: int, lead: Lead, payload: Payload) -> Reading:
     height, width, _ = image.shape
-    agreement = scores * seal(layout.key, frame(payload))
+    agreement = lead.fit.scores[: layout.template.bits] * seal(layout.key, frame(payload))
     signal_to_noise = agreement.mean() ** 2 / (agreement.var() + 1e-30)
+    if lead.region is None:  # The view may be only the picture's middle, and the ratio grows with the area.
+        seen = frames.outline(frames.whole(lead.view.evidence), lead.view.to_image).astype(np.float32)
+        signal_to_noise *= height * width / cv2.contourArea(seen)
 
     centre = frames.moved(np.array([[width, height]]) / 2, np.linalg.inv(lead.transform))
     corner, *ends = frames.moved(centre + np.array([[0, 0], [1, 0], [0, 1]]), lead.transform)
@@ -56,7 +58,7 @@ def describe_find(
         payload=payload,
         public=layout.public,
         key_index=key_index,
-        margin=round(10 * math.log10(signal_to_noise / _LEAST_SIGNAL_TO_NOISE), 1),
+        margin=round(10 * math.log10(max(signal_to_noise / _LEAST_SIGNAL_TO_NOISE, 1)), 1),
         scale=round(math.sqrt(abs(np.linalg.det(edit))), 3),
         rotation=round(math.degrees(math.atan2(turn[1, 0] - turn[0, 1], np.trace(turn))), 1) + 0.0,
         mirrored=mirrored,

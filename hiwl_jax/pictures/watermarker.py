@@ -11,7 +11,7 @@ from PIL import Image
 
 from hiwl_jax.model import Model, load
 from hiwl_jax.pictures.embedding import add_mark, draw_tile
-from hiwl_jax.pictures.layout import SHORTEST_SIDE, Layout, check_aspect, check_size
+from hiwl_jax.pictures.layout import PILOTS, SHORTEST_SIDE, Layout, check_aspect, check_size
 from hiwl_jax.pictures.payload import CODED_BITS, Payload, frame
 from hiwl_jax.pictures.reader import MOST_KEYS, read_marks
 from hiwl_jax.pictures.reading import Reading
@@ -47,14 +47,14 @@ class Watermarker:
         if not isinstance(model, Model):
             model = _shipped(model) if model == "photo" else load(model)
         config = model.config
-        if (config.architecture, config.bits) != ("tiled", CODED_BITS):
+        if (config.architecture, config.bits) != ("tiled", CODED_BITS + PILOTS):
             raise ValueError(
                 f"Got a {config.architecture} model of {config.bits} bits; "
-                f"expected a tiled one of {CODED_BITS}, as --preset=photo trains."
+                f"expected a tiled one of {CODED_BITS + PILOTS}, as --preset=photo trains."
             )
         self._scanner = model.scanner
-        self._own = Layout(key, self._scanner.template.carriers, config.pilots)
-        self._layout = functools.lru_cache(16)(lambda key: Layout(key, model.scanner.template.carriers, config.pilots))
+        self._own = Layout(key, self._scanner.template.carriers)
+        self._layout = functools.lru_cache(16)(lambda key: Layout(key, model.scanner.template.carriers))
         self._tile = functools.lru_cache(16)(functools.partial(draw_tile, self._own))
 
     def embed(self, image: Picture, payload: Payload, strength: float = 1.0) -> Picture:

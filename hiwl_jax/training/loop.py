@@ -14,6 +14,7 @@ from tqdm import tqdm
 from hiwl_jax.lpips import load_lpips_params
 from hiwl_jax.model import Model, checkpoint_settings
 from hiwl_jax.networks import NetworkConfig, build_network
+from hiwl_jax.networks.base import Params
 from hiwl_jax.training.config import TrainingConfig
 from hiwl_jax.training.data import Source, load_batch, prefetch
 from hiwl_jax.training.step import State, compile_step, initial_state, make_batch
@@ -29,6 +30,9 @@ def _resume(folder: Path, settings: dict[str, Any], fresh: State) -> tuple[int, 
     saved = checkpoints.restore_settings(folder)
     if "training" not in saved:
         raise ValueError(f"{folder} holds a finished model, not a training run; train into a new folder.")
+    # A setting that is newer than the run had its default value then.
+    saved["network"] = dataclasses.asdict(NetworkConfig()) | saved["network"]
+    saved["training"] = dataclasses.asdict(TrainingConfig()) | saved["training"]
     for section in ("network", "training"):
         for name, value in settings[section].items():
             if saved[section].get(name) != value:
@@ -38,6 +42,17 @@ def _resume(folder: Path, settings: dict[str, Any], fresh: State) -> tuple[int, 
                 )
     rest = checkpoints.restore_tree(folder, "trainer", fresh._replace(params=None))
     return step, rest._replace(params=checkpoints.restore_tree(folder, "params", fresh.params))
+
+
+def _inherit(trained: Params, fresh: Params) -> Params:
+    """The trained weights. A tiled model may drop its last carriers, which are the pilots first."""
+    trained = jax.tree.map(np.asarray, trained)
+    if "carriers" in trained["params"] and "carriers" in fresh["params"]:
+        carriers = trained["params"]["carriers"]
+        carriers["noise"] = carriers["noise"][: len(fresh["params"]["carriers"]["noise"])]
+    if jax.tree.map(np.shape, trained) != jax.tree.map(np.shape, fresh):
+        raise ValueError("The model to start from has weights of other shapes; expected the same network settings.")
+    return trained
 
 
 def _restart_log(path: Path, step: int) -> None:
@@ -53,6 +68,7 @@ def train(
     folder: str | Path,
     *,
     checkpoint_every: int = 500,
+    start_from: Model | None = None,
 ) -> Model:
     """Runs both stages on all local devices, resuming from the last checkpoint in `folder` if it has one.
 
@@ -68,7 +84,10 @@ def train(
     compiled = compile_step(network, config, tuple(jax.local_devices()))
     settings = checkpoint_settings(network_config)
     settings["training"] = dataclasses.asdict(config) | {"pictures": source.count}
-    first, state = _resume(folder, settings, initial_state(network, config))
+    state = initial_state(network, config)
+    if start_from is not None:
+        state = state._replace(params=_inherit(start_from.params, state.params))
+    first, state = _resume(folder, settings, state)
     state, lpips_params = compiled.place((state, load_lpips_params() if config.lpips_weight else None))
     folder.mkdir(parents=True, exist_ok=True)
     log_path = folder / "metrics.jsonl"

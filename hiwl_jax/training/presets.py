@@ -14,10 +14,16 @@ class Preset(NamedTuple):
 
 PRESETS = {
     "hiwl-128": Preset(NetworkConfig(), TrainingConfig()),
+    # Starts from a `hiwl-128` run. It gives the pilots' energy to the bits, and trades some LPIPS for accuracy.
+    "hiwl-128-finish": Preset(
+        NetworkConfig(pilots=0, psnr=40.1),
+        TrainingConfig(seed=1, stage1_steps=0, stage2_steps=1200, learning_rate=4e-3, lpips_weight=1.0),
+    ),
+    # The mark uses 24 of these bits as pilots. They are trained as bits because a key mixes all the carriers.
     "photo": Preset(
         NetworkConfig(
-            bits=368,
-            pilots=24,
+            bits=392,
+            pilots=0,
             tile_size=64,
             psnr=43.0,
             width=16,
@@ -29,14 +35,14 @@ PRESETS = {
         ),
         TrainingConfig(
             stage1_steps=300,
-            stage2_steps=2200,
+            stage2_steps=1700,
             group_size=4,
             distortions="turn+hard_jpeg:4, turn_and_shrink+light_jpeg:3, greyscale:3, greyscale+turn+light_jpeg:1, "
-            "none:1, gaussian_noise:1, hue+resize:0.5",
+            "none:1, gaussian_noise:1, hue+resize:0.5, gaussian_filter:0.7",
             masked=True,
             ssim_weight=1.0,
             lpips_weight=0.0,
-            chroma_weight=0.03,
+            chroma_weight=0.02,
             patch_size=32,
         ),
     ),

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from hiwl_jax.geometry import frames
-from hiwl_jax.geometry.lattice import find_lattices
+from hiwl_jax.geometry.lattice import Autocorrelation
 
 
 def random_edit(seed):
@@ -51,6 +51,6 @@ def test_a_lattice_is_found_under_noise_stronger_than_the_pattern(seed):
     tile = cv2.GaussianBlur(rng.normal(size=(20, 20, 3)).astype(np.float32), (0, 0), 0.7)
     pattern = cv2.warpAffine(tile, edit[:2], (96, 96), borderMode=cv2.BORDER_WRAP)
     noisy = pattern + np.float32(2 * pattern.std() * rng.normal(size=pattern.shape))
-    change = np.linalg.solve(20 * edit[:2, :2], find_lattices(noisy, 10, 30, 3)[0].basis)
+    change = np.linalg.solve(20 * edit[:2, :2], Autocorrelation(noisy, 10, 30).lattices(3)[0].basis)
     np.testing.assert_allclose(change, np.round(change), atol=0.03)
     assert abs(np.linalg.det(np.round(change))) == pytest.approx(1)
