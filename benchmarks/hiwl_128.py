@@ -35,7 +35,7 @@ def main(_: list[str]) -> None:
     print(f"make a residual      {milliseconds(model.residual, bits):7.2f} ms")
     for count in (1, 1000, 10_000):
         batch = np.resize(covers, (count, 128, 128, 3))
-        ours, plain = (milliseconds(add, batch, residual) for add in (hiwl_jax.add_residual, _numpy_add))
+        ours, plain = (milliseconds(add, batch, residual, repeats=21) for add in (hiwl_jax.add_residual, _numpy_add))
         print(f"add to {count:6} crops  {ours:7.2f} ms; NumPy float32 {plain:.2f} ms, {plain / ours:.1f} times as long")
     print(f"latent encode        {milliseconds(model.encode, covers, bits) / len(covers):7.2f} ms a crop")
 

@@ -89,7 +89,7 @@ class Template:
         return float(np.max(clarities - len(unit) * (_SIGNAL_SHARES / noise + np.log(noise) / 2)))
 
     def _log_ratio(self, scores: np.ndarray) -> np.ndarray:
-        """A score is Gaussian about plus or minus an amplitude, so an unknown bit adds a log cosh, and a pilot itself."""
+        """A score is Gaussian about plus or minus an amplitude, so a bit adds a log cosh, and a pilot itself."""
         return np.log(np.cosh(np.clip(scores[..., : self.bits], -80, 80))).sum(-1) + scores[..., self.bits :].sum(-1)
 
     def fit(self, evidence: np.ndarray, placement: np.ndarray) -> Fit:

@@ -12,8 +12,8 @@ from hiwl_jax.geometry.leads import Lead, Proposal, Survey, View, follow, polish
 from hiwl_jax.geometry.scanner import Scanner
 
 # Likelihoods and priors are natural logs.
-_UNMOVED_PRIOR = 16.0
-_NUDGED_PRIOR = 11.0
+_UNMOVED_PRIOR = 28.0
+_NUDGED_PRIOR = 22.0
 _SIMPLE_PRIOR = 4.0
 _STRETCHED_PRIOR = -3.0
 _LIKELY = 25.0

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from hiwl_jax.networks.base import Network, NetworkConfig
-from hiwl_jax.networks.layers import enlarge, space_to_depth
+from hiwl_jax.networks.layers import depth_to_space, enlarge, shrink, space_to_depth
 
 _MESSAGE_DEPTHS = 5
 _DECODER_LEVELS = 4
@@ -40,8 +40,7 @@ class WindowAttention(nn.Module):
         tokens += self.param("position", nn.initializers.normal(0.02), tokens.shape[1:])
         heads = math.gcd(width, max(width // 32, 1))
         tokens = nn.MultiHeadAttention(heads, out_kernel_init=nn.initializers.zeros)(tokens)
-        windows = tokens.reshape(count, size // window, size // window, window, window, width)
-        return features + windows.swapaxes(2, 3).reshape(features.shape)
+        return features + depth_to_space(tokens.reshape(count, size // window, size // window, -1), window)
 
 
 class DeepEncoder(nn.Module):
@@ -52,10 +51,10 @@ class DeepEncoder(nn.Module):
     @nn.compact
     def __call__(self, covers: jax.Array, signs: jax.Array) -> jax.Array:
         width, grid = self.config.width, self.config.image_size // 8
-        message_width = max(width // 4, 4)
+        message_width = max(width // 4, 8)
         message = nn.Dense(grid * grid * message_width)(signs).reshape(-1, grid, grid, message_width)
         for _ in range(3):
-            message = nn.leaky_relu(nn.Conv(message_width, (3, 3))(enlarge(message)), 0.5)
+            message = depth_to_space(nn.Conv(4 * message_width, (3, 3))(message))
         features = nn.Conv(width, (3, 3))(2 * covers - 1)
         for _ in range(_MESSAGE_DEPTHS):
             features += nn.Dense(width)(jnp.concatenate([_normalise(features), message], -1))
@@ -69,7 +68,8 @@ class DeepDecoder(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
-        features = 2 * images - 1
+        # The cover drowns a new mark. Amplified detail lets the decoder find it before the image loss removes it.
+        features = jnp.concatenate([2 * images - 1, jnp.tanh(16 * (images - enlarge(shrink(images))))], -1)
         for level in range(_DECODER_LEVELS):
             features = nn.Conv(self.config.decoder_width * 2**level, (3, 3))(space_to_depth(features))
             for _ in range(self.config.depth):
@@ -77,7 +77,7 @@ class DeepDecoder(nn.Module):
             if level > 0:
                 features = WindowAttention()(features)
         flat = _normalise(features).reshape(len(images), -1)
-        return nn.Dense(self.config.bits, kernel_init=nn.initializers.zeros)(flat / math.sqrt(flat.shape[1]) * 8)
+        return nn.Dense(self.config.bits)(flat / 4)
 
 
 class DeepNetwork(Network):

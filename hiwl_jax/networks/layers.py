@@ -20,3 +20,9 @@ def enlarge(features: jax.Array, factor: int = 2) -> jax.Array:
 def space_to_depth(features: jax.Array, factor: int = 2) -> jax.Array:
     blocks = _blocks(features, factor).swapaxes(2, 3)
     return blocks.reshape(*blocks.shape[:3], -1)
+
+
+def depth_to_space(features: jax.Array, factor: int = 2) -> jax.Array:
+    count, height, width, _ = features.shape
+    blocks = features.reshape(count, height, width, factor, factor, -1).swapaxes(2, 3)
+    return blocks.reshape(count, height * factor, width * factor, -1)
