@@ -4,7 +4,10 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test test-pretrained lint benchmark
 
-demo: $(VENV)/.installed
+demo: $(VENV)/.installed output/coffee.jpg output/demo.key
+	$(BIN)/hiwl embed output/coffee.jpg --output output/marked.jpg --text "my photo" --key output/demo.key --overwrite
+	$(BIN)/hiwl read output/marked.jpg --key output/demo.key
+	$(BIN)/hiwl stress output/coffee.jpg --output output/stress.png --key output/demo.key --overwrite
 	$(BIN)/python -m experiments.hiwl_demo
 
 test: $(VENV)/.installed
@@ -21,6 +24,14 @@ lint: $(VENV)/.installed
 
 benchmark: $(VENV)/.installed
 	$(BIN)/python benchmarks/hiwl_128.py
+
+output/demo.key: | $(VENV)/.installed
+	$(BIN)/hiwl keygen $@
+
+# Rachel Michetti's CC0 photo, which scikit-image ships.
+output/coffee.jpg: | $(VENV)/.installed
+	mkdir -p output
+	$(BIN)/python -c "from PIL import Image; from skimage import data; Image.fromarray(data.coffee()).save('$@', quality=92)"
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

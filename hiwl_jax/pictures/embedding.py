@@ -14,7 +14,8 @@ from hiwl_jax.pictures.payload import seal
 from watermark_common.keys import derive_uniform
 
 _UNMASKED_RMS = 1.8  # Levels.
-_LOWEST_PSNR, _LOWEST_SMALL_PSNR = 44.1, 40.3
+_QUIET_GAIN = 0.9  # Smooth areas below this are turned down further: an enlarged pattern shows in a clear sky.
+_LOWEST_PSNR, _LOWEST_SMALL_PSNR = 44.3, 40.4
 _SMALL_AREA = 256 * 256  # Below this a picture has too few pixels for the usual strength.
 _ROUNDING_POWER = 1 / 12
 _STEPS_PER_LEVEL = 8  # The residual travels as uint8 about 128, which also caps a change at 16 levels.
@@ -58,7 +59,9 @@ def add_mark(image: np.ndarray, layout: Layout, tile: np.ndarray, strength: floa
     if _is_grey(samples[::4, ::4]) and _is_grey(image):  # A black-and-white picture stays so.
         palette = palette * np.array([_GREY_BOOST, 0, 0], np.float32)
     pattern = frames.repeated(tile @ palette.T, to_tile, (0, 0, *size))
-    residual = cv2.multiply(pattern, cv2.cvtColor(texture_mask(samples), cv2.COLOR_GRAY2RGB))
+    mask = texture_mask(samples)
+    mask *= np.minimum(mask / _QUIET_GAIN, 1)
+    residual = cv2.multiply(pattern, cv2.cvtColor(mask, cv2.COLOR_GRAY2RGB))
 
     budget = _largest_rms(height * width)
     wanted = _UNMASKED_RMS * budget / _largest_rms(_SMALL_AREA)
