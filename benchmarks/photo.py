@@ -35,7 +35,7 @@ def _peer_times(method: str, bits: int, image: np.ndarray, repeats: int) -> tupl
 def main(_: list[str]) -> None:
     photo = read_image(Path(PHOTO.value)) if PHOTO.value else data.coffee()
     marker, stranger = hiwl_jax.Watermarker(b"1" * 32), hiwl_jax.Watermarker(b"2" * 32)
-    for size, repeats in (((768, 512), 7), ((4000, 3000), 1)):
+    for size, repeats in (((768, 512), 5), ((4000, 3000), 1)):
         image = cv2.resize(photo, size, interpolation=cv2.INTER_CUBIC)
         marked = marker.embed(image, "benchmark")
         if not marker.read(marked):

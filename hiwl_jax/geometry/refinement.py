@@ -5,7 +5,7 @@ import numpy as np
 import scipy.fft
 
 from hiwl_jax.geometry.alignment import Fit, Template
-from hiwl_jax.geometry.frames import Box, outline, scaling, translation
+from hiwl_jax.geometry.frames import Box, outline, repeated, scaling, translation, whole
 
 _MOST_BLOCKS = 24
 _WORTHWHILE_GAIN = 1.1
@@ -13,18 +13,20 @@ _DAMPING = 0.01
 _LONGEST_STEP = 3.0  # Cells.
 
 
+def _block_means(maps: list[np.ndarray]) -> np.ndarray:
+    height, width, _ = maps[0].shape
+    blocks = min(width // 2, _MOST_BLOCKS), min(height // 2, _MOST_BLOCKS)
+    return np.stack([cv2.resize(each, blocks, interpolation=cv2.INTER_AREA).sum(-1) for each in maps])
+
+
 def _local_sums(rectified: np.ndarray, tiles: list[np.ndarray]) -> np.ndarray:
     """Maps (len(tiles) + 1, blocks down, blocks across): the evidence times each repeating tile, then times itself."""
-    height, width, _ = rectified.shape
-    repeats = rectified.reshape(-1, len(tiles[0]), width // len(tiles[0]), len(tiles[0]), 3)
-    products = [repeats * tile[:, None] for tile in tiles] + [repeats**2]
-    blocks = min(width // 2, _MOST_BLOCKS), min(height // 2, _MOST_BLOCKS)
-    return np.stack(
-        [cv2.resize(x.reshape(rectified.shape), blocks, interpolation=cv2.INTER_AREA).sum(-1) for x in products]
-    )
+    cells = len(tiles[0])
+    repeats = rectified.reshape(-1, cells, rectified.shape[1] // cells, cells, 3)
+    return _block_means([(repeats * tile[:, None]).reshape(rectified.shape) for tile in tiles] + [rectified**2])
 
 
-def _blocks_to_mark(sums: np.ndarray, box: Box) -> np.ndarray:
+def _blocks_to_cells(sums: np.ndarray, box: Box) -> np.ndarray:
     left, top, right, bottom = box
     return translation(left, top) @ scaling((right - left) / sums.shape[2], (bottom - top) / sums.shape[1])
 
@@ -43,7 +45,7 @@ def straighten(template: Template, evidence: np.ndarray, fit: Fit, perspective: 
 
     # Centred and scaled coordinates let one damping term hold all unknowns still where the evidence is narrow.
     rows, columns = np.indices(sums.shape[1:]).reshape(2, -1)
-    points = _blocks_to_mark(sums, box) @ np.stack([columns, rows, np.ones_like(rows)])
+    points = _blocks_to_cells(sums, box) @ np.stack([columns, rows, np.ones_like(rows)])
     weights = energy / energy.sum()
     centring = np.diag([1 / template.cells, 1 / template.cells, 1]) @ translation(*-(points[:2] @ weights))
     x, y, one = centring @ points
@@ -60,12 +62,10 @@ def straighten(template: Template, evidence: np.ndarray, fit: Fit, perspective: 
     return placement
 
 
-def marked_region(template: Template, evidence: np.ndarray, fit: Fit) -> np.ndarray | None:
-    """The corners (4, 2) in the map of the rectangle that best agrees with the pattern, or None if the whole does."""
-    rectified, box = template.rectify(evidence, fit.placement)
-    sums = _local_sums(rectified, [template.draw(fit.beliefs)])
+def _best_rectangle(sums: np.ndarray) -> Box | None:
+    """The blocks whose agreement stands highest above its noise, or None if all of them do nearly as well."""
     totals = np.pad(sums.cumsum(1).cumsum(2), ((0, 0), (1, 0), (1, 0)))
-    (tops, bottoms), (lefts, rights) = (np.triu_indices(size, 3) for size in totals.shape[1:])
+    (tops, bottoms), (lefts, rights) = (np.triu_indices(size, min(3, size - 1)) for size in totals.shape[1:])
     bands = totals[:, bottoms] - totals[:, tops]
     agreement, energy = bands[..., rights] - bands[..., lefts]
     # The extra energy tips near ties towards the larger rectangle.
@@ -73,5 +73,20 @@ def marked_region(template: Template, evidence: np.ndarray, fit: Fit) -> np.ndar
     row, column = np.unravel_index(scores.argmax(), scores.shape)
     if scores[row, column] <= _WORTHWHILE_GAIN * totals[0, -1, -1] / np.sqrt(1.05 * totals[1, -1, -1] + 1e-30):
         return None
-    best = int(lefts[column]), int(tops[row]), int(rights[column]), int(bottoms[row])
-    return outline(best, fit.placement @ _blocks_to_mark(sums, box))
+    return int(lefts[column]), int(tops[row]), int(rights[column]), int(bottoms[row])
+
+
+def marked_region(template: Template, evidence: np.ndarray, fit: Fit) -> np.ndarray | None:
+    """The corners (4, 2) in the map of the best rectangle along the mark's axes, or None for the whole map."""
+    rectified, box = template.rectify(evidence, fit.placement)
+    sums = _local_sums(rectified, [template.draw(fit.beliefs)])
+    best = _best_rectangle(sums)
+    return None if best is None else outline(best, fit.placement @ _blocks_to_cells(sums, box))
+
+
+def upright_region(template: Template, evidence: np.ndarray, fit: Fit) -> np.ndarray | None:
+    """The same along the map's own axes."""
+    pattern = repeated(template.draw(fit.beliefs), np.linalg.inv(fit.placement), whole(evidence))
+    sums = _block_means([evidence * pattern, evidence**2])
+    best = _best_rectangle(sums)
+    return None if best is None else outline(best, _blocks_to_cells(sums, whole(evidence)))

@@ -23,6 +23,7 @@ _ZOOMS = 1, 0.55, 1.55, 2.4  # Relative to the zoom that suits an uncropped pict
 _LARGEST_ENLARGEMENT = 2.6  # Tiles that need more have lost their carriers.
 _GLANCE_TILES, _WINDOW_TILES = 4, 5
 _LEAST_SCORE, _LEAST_SCORE_OF_KNOWN_SHAPE = 6.5, 3.6
+_SHARP_SCORE = 16.0
 _TILTS = [
     [(0.05 * x, 0.05 * y) for x in range(-2, 3) for y in range(-2, 3) if nearest <= x * x + y * y <= farthest]
     for nearest, farthest in ((1, 2), (4, 5))
@@ -87,6 +88,9 @@ class _Search:
             for known in as_marked:
                 yield from _above(_LEAST_SCORE_OF_KNOWN_SHAPE, survey.of_shape(known.lattice.basis, 2))
             yield from _above(_LEAST_SCORE, survey.of_any_shape(3))
+        # A perspective would have smeared every lattice, including another key's.
+        if _above(_SHARP_SCORE, self._survey(1, False).of_any_shape(1)):
+            return
         for tilts in _TILTS:
             best = thread_map(lambda tilt: Survey(self._untilted(tilt), self._cells).of_any_shape(1), tilts)
             found = itertools.chain.from_iterable(best)

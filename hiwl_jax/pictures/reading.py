@@ -8,6 +8,7 @@ import numpy as np
 
 from hiwl_jax.geometry import frames
 from hiwl_jax.geometry.leads import Lead
+from hiwl_jax.geometry.refinement import upright_region
 from hiwl_jax.pictures.layout import Layout
 from hiwl_jax.pictures.payload import Payload, frame, seal
 
@@ -50,8 +51,9 @@ def describe_find(image: np.ndarray, layout: Layout, key_index: int, lead: Lead,
     turn = edit * [-1 if mirrored else 1, 1]
 
     region = frames.whole(image)
-    if lead.region is not None:
-        box = frames.enclose(frames.moved(lead.region, lead.view.to_image))
+    corners = None if lead.region is None else upright_region(layout.template, lead.view.evidence, lead.fit)
+    if corners is not None:
+        box = frames.enclose(frames.moved(corners, lead.view.to_image))
         region = tuple(np.clip(box, 0, [width, height] * 2).tolist())
     return Reading(
         found=True,

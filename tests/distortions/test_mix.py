@@ -38,7 +38,7 @@ def test_the_returned_transform_undoes_the_distortion(name):
     ramps = jnp.stack([*jnp.meshgrid(*[jnp.linspace(0, 1, 64)] * 2), jnp.zeros((64, 64))], -1)
     distorted, transforms = jax.jit(apply, static_argnums=0)(name, jnp.stack([ramps] * 4))
     restored, _ = jax.vmap(lambda image, matrix: warp(image, jnp.linalg.inv(matrix), 0.0))(distorted, transforms)
-    assert np.abs(restored - ramps)[:, 22:42, 22:42].max() < 1 / 64
+    assert np.abs(restored - ramps)[:, 22:42, 22:42].max() < len(name.split("+")) / 64  # A pixel for each warp.
 
 
 @pytest.mark.parametrize("groups", [1, 3, 16])

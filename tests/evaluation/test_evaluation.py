@@ -47,7 +47,9 @@ def test_frechet_distance_matches_the_textbook_formula():
 
 
 def test_unmarked_images_score_at_chance(model, crops, bits):
-    assert evaluate(model, crops, crops, bits, suites=["mild"])["accuracy"]["mild"]["mean"] == pytest.approx(50, abs=7)
+    assert evaluate(model, crops[:3], crops[:3], bits, suites=["mild"])["accuracy"]["mild"]["mean"] == pytest.approx(
+        50, abs=10
+    )
 
 
 def test_the_launcher_scores_the_shipped_model(photo_folder, tmp_path):

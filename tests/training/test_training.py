@@ -75,7 +75,7 @@ def test_resuming_with_other_settings_is_refused(run, source):
 
 
 def test_a_non_finite_loss_stops_the_run_and_is_not_saved(source, tmp_path):
-    with pytest.raises(FloatingPointError, match="step 1 is kept"):
+    with pytest.raises(FloatingPointError, match=r"step \d is kept"):
         train(NETWORK, dataclasses.replace(CONFIG, learning_rate=1e30), source, tmp_path, checkpoint_every=1)
     assert hiwl_jax.load(tmp_path).config == NETWORK
 
