@@ -9,7 +9,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from hiwl_jax.pixels import to_rgb
 
 _DECODERS = "JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF"
-_SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+# HEIC is listed so that such a file is reported, and not passed over as if the folder were done.
+_SUFFIXES = {".avif", ".bmp", ".gif", ".heic", ".heif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -36,7 +37,7 @@ def open_image(file: Path | IO[bytes]) -> Image.Image:
             getattr(image, "n_frames", 1)  # Pillow counts frames lazily, and needs the file open for it.
             return image
     except UnidentifiedImageError:
-        raise ValueError(f"Not a picture; expected one of {', '.join(_DECODERS)}.") from None
+        raise ValueError(f"Not a picture that can be decoded; expected an ordinary {', '.join(_DECODERS)}.") from None
     except (OSError, SyntaxError, EOFError, ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"Cannot read it: {getattr(error, 'strerror', None) or error}") from error
 

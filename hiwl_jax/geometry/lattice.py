@@ -40,7 +40,7 @@ class Autocorrelation:
         self.centre = np.array(values.shape[::-1], np.float32) // 2
         x, y = (np.arange(2 * middle, dtype=np.float32) - middle for middle in self.centre)
         expected = self._overlap(x / _OVERSAMPLING, 0).sum() * self._overlap(y / _OVERSAMPLING, 1).sum()
-        self.values = values / np.float32(np.sqrt(np.sum(values**2) / expected) + 1e-30)
+        self.values = values * np.float32(np.sqrt(expected) / (cv2.norm(values) + 1e-30))
 
     def _overlap(self, lags: np.ndarray, axis: int) -> np.ndarray:
         """The share of the map that overlaps itself at a lag, which is the autocorrelation's variance there."""

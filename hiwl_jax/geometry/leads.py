@@ -63,10 +63,12 @@ def _cut(view: View, box: Box) -> np.ndarray:
 class Survey:
     """The lattices of a whole view, or of any of its boxes, best first."""
 
-    def __init__(self, view: View, cells: int, boxes: list[Box] | None = None) -> None:
-        self._view, periods = view, [cells * period for period in _PERIODS]
+    def __init__(
+        self, view: View, cells: int, boxes: list[Box] | None = None, periods: tuple[float, float] = _PERIODS
+    ) -> None:
+        self._view, limits = view, [cells * period for period in periods]
         boxes = boxes or [frames.whole(view.evidence)]
-        parts = thread_map(lambda box: Autocorrelation(_cut(view, box), *periods), boxes)
+        parts = thread_map(lambda box: Autocorrelation(_cut(view, box), *limits), boxes)
         self._parts = dict(zip(boxes, parts, strict=True))
 
     def _best(self, find: Callable[[Autocorrelation, int], list[Lattice]], count: int) -> list[Proposal]:

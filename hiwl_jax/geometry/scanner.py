@@ -13,9 +13,11 @@ from hiwl_jax.geometry.frames import Box, bounds, resample, translation, whole
 from hiwl_jax.networks import TiledNetwork
 from hiwl_jax.networks.base import Params
 from hiwl_jax.networks.tiled_decoder import Evidence, fold
+from hiwl_jax.threads import thread_map
 
 _GREY = 128
 _SCOUTS = 64
+_FEW_PATCHES = 9
 
 
 class Scan(NamedTuple):
@@ -70,19 +72,26 @@ class Scanner:
         image = cv2.copyMakeBorder(image, *margins, cv2.BORDER_REPLICATE)
         visible = cv2.copyMakeBorder(visible, *margins, cv2.BORDER_CONSTANT)
         rows, columns = image.shape[0] // size, image.shape[1] // size
-        maps, folded = {}, self._nothing
-        for row, column in np.ndindex(rows, columns):
-            patch = np.s_[row * size : (row + 1) * size, column * size : (column + 1) * size]
-            if visible[patch].any():
-                corner = np.array([column, row]) * size // 2 + origin
-                maps[row, column], folded = _front(
-                    self._network, self._params, image[patch], visible[patch], corner, folded
-                )
         evidence = np.zeros((rows, size // 2, columns, size // 2, 3), np.float32)
-        for (row, column), patch_map in maps.items():
-            evidence[row, :, column] = patch_map
-        evidence = evidence.reshape(rows * size // 2, -1, 3)[: (height + 1) // 2, : (width + 1) // 2]
-        return Scan(_levelled(evidence), translation(-origin[0], -origin[1]), folded)
+
+        def scan_patches(places: list[tuple[int, ...]]) -> Evidence:
+            total = self._nothing
+            for row, column in places:
+                patch = np.s_[row * size : (row + 1) * size, column * size : (column + 1) * size]
+                if visible[patch].any():
+                    corner = np.array([column, row]) * size // 2 + origin
+                    evidence[row, :, column], total = _front(
+                        self._network, self._params, image[patch], visible[patch], corner, total
+                    )
+            return total
+
+        # A patch is too small for XLA to share well among cores, so a large image shares its patches instead.
+        places = list(np.ndindex(rows, columns))
+        shares = [places[::2], places[1::2]] if len(places) > _FEW_PATCHES else [places]
+        totals = jax.device_get(thread_map(scan_patches, shares))
+        folded = Evidence(*map(sum, zip(*totals, strict=True)))  # type: ignore[arg-type]
+        joined = evidence.reshape(rows * size // 2, -1, 3)[: (height + 1) // 2, : (width + 1) // 2]
+        return Scan(_levelled(joined), translation(-origin[0], -origin[1]), folded)
 
     def scan_rectified(self, image: np.ndarray, transform: np.ndarray, region: Box | None = None) -> Scan:
         """Undoes `transform`, from the mark's pixels to the image's, and scans what lies in `region` of the mark."""

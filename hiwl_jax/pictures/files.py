@@ -109,6 +109,8 @@ def embed_file(
     data = source.read_bytes()
     original = open_image(io.BytesIO(data))
     _check_keepable(data, original)
+    if original.format == "MPO" and target.exists() and target.samefile(source):
+        raise ValueError("It holds extra images, such as a depth map, that marking in place would lose. Mark a copy.")
     own_format = "JPEG" if original.format == "MPO" else original.format
     format = own_format if target.suffix.lower() == source.suffix.lower() else _FORMATS.get(target.suffix.lower())
     if format is None or format not in _FORMATS.values():

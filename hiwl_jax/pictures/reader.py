@@ -21,9 +21,10 @@ FALSE_ALARM_BOUND = MOST_KEYS * MOST_DECODINGS * GUESSES / 2 ** (8 * TAG_BYTES)
 
 _ZOOMS = 1, 0.55, 1.55, 2.4  # Relative to the zoom that suits an uncropped picture: crops, then insets.
 _LARGEST_ENLARGEMENT = 2.6  # Tiles that need more have lost their carriers.
-_GLANCE_TILES, _WINDOW_TILES = 4, 5
+_GLANCE_TILES, _WINDOW_TILES = 4, 6
 _LEAST_SCORE, _LEAST_SCORE_OF_KNOWN_SHAPE = 6.5, 3.6
 _SHARP_SCORE = 16.0
+_TILTED_PERIODS = 0.8, 1.25
 _TILTS = [
     [(0.05 * x, 0.05 * y) for x in range(-2, 3) for y in range(-2, 3) if nearest <= x * x + y * y <= farthest]
     for nearest, farthest in ((1, 2), (4, 5))
@@ -82,7 +83,7 @@ class _Search:
         as_marked = [self._as_marked(self._view(1), layout, mirrored) for mirrored in (False, True)]
         yield from as_marked
         zooms = [zoom for zoom in _ZOOMS if zoom * self._factor <= _LARGEST_ENLARGEMENT]
-        surveys = [(zoom, False) for zoom in zooms] + [(zoom, True) for zoom in zooms if zoom >= 1]
+        surveys = [(zoom, False) for zoom in zooms] + [(zoom, True) for zoom in zooms if zoom > 1]
         for zoom, in_windows in surveys:
             survey = self._survey(zoom, in_windows)
             for known in as_marked:
@@ -92,7 +93,9 @@ class _Search:
         if _above(_SHARP_SCORE, self._survey(1, False).of_any_shape(1)):
             return
         for tilts in _TILTS:
-            best = thread_map(lambda tilt: Survey(self._untilted(tilt), self._cells).of_any_shape(1), tilts)
+            best = thread_map(
+                lambda tilt: Survey(self._untilted(tilt), self._cells, None, _TILTED_PERIODS).of_any_shape(1), tilts
+            )
             found = itertools.chain.from_iterable(best)
             yield from _above(_LEAST_SCORE, sorted(found, key=lambda each: -each.lattice.score)[:2])
 
