@@ -22,7 +22,7 @@ def _standard_tables() -> np.ndarray:
     """The luma and chroma tables of the JPEG standard, which libjpeg writes unscaled at quality 50."""
     file = io.BytesIO()
     Image.new("RGB", (8, 8)).save(file, "JPEG", quality=50)
-    return np.reshape(list(Image.open(file).quantization.values()), (2, 8, 8))  # type: ignore[attr-defined]
+    return np.array(list(Image.open(file).quantization.values())).reshape(2, 8, 8)  # type: ignore[attr-defined]
 
 
 def _recode(plane: jax.Array, table: jax.Array) -> jax.Array:

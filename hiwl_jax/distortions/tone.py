@@ -20,12 +20,12 @@ def colour(image: jax.Array, factor: ArrayLike, kind: ArrayLike) -> jax.Array:
 
 
 def brightness(image: jax.Array, shift: jax.Array) -> jax.Array:
-    return dm_pix.adjust_brightness(image, shift)  # type: ignore[return-value]
+    return jnp.asarray(dm_pix.adjust_brightness(image, shift))
 
 
 def contrast(image: jax.Array, factor: ArrayLike) -> jax.Array:
     """Scales the distance from mid-grey."""
-    return 0.5 + factor * (image - 0.5)
+    return 0.5 + jnp.asarray(factor) * (image - 0.5)
 
 
 def crush_shadows(image: jax.Array) -> jax.Array:
