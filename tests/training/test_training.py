@@ -141,3 +141,12 @@ def test_the_launcher_reports_bad_input_in_one_line(tmp_path):
     assert result.returncode == 2
     assert result.stderr.splitlines()[-1].startswith(f"error: {tmp_path} holds no pictures")
     assert "Traceback" not in result.stderr
+
+
+def test_fine_tuning_starts_from_a_model_and_may_drop_its_pilots(run, source, tmp_path):
+    parent, config = hiwl_jax.load(run), dataclasses.replace(CONFIG, stage1_steps=0, stage2_steps=1, learning_rate=0.0)
+    child = train(dataclasses.replace(NETWORK, pilots=0), config, source, tmp_path / "a", start_from=parent)
+    jax.tree.map(np.testing.assert_array_equal, child.params["params"]["front"], parent.params["params"]["front"])
+    assert len(child.params["params"]["carriers"]["noise"]) == NETWORK.bits
+    with pytest.raises(ValueError, match="other shapes"):
+        train(NETWORK, CONFIG, source, tmp_path / "b", start_from=hiwl_jax.load("hiwl-128"))
