@@ -13,7 +13,7 @@ from timing import milliseconds
 import hiwl_jax
 from hiwl_jax.evaluation import SUITES, load_covers
 from hiwl_jax.evaluation.edits import Trial
-from hiwl_jax.image_files import crop
+from hiwl_jax.pixels import crop
 
 DATA = flags.DEFINE_string("data", None, "A folder of pictures, in place of scikit-image's photos.")
 _GEOMETRIC = ("resize", "crop", "pip", "padding", "rotate", "shear", "affine")

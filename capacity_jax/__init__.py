@@ -1,1 +1,6 @@
-"""Reserved for watermarks in neural networks. It has no API yet."""
+"""Watermarks in neural networks: mark a classifier, verify a suspect, and learn how many bits survive an attacker."""
+
+import lazy_loader
+
+# The names in __init__.pyi load on first use, so that the command starts without JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

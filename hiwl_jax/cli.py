@@ -7,35 +7,25 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 from uuid import UUID
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from hiwl_jax.evaluation.report import contact_sheet
-from hiwl_jax.image_files import open_image, read_image
-from hiwl_jax.pictures.files import embed_file, gather, plan_outputs, refuse_existing, write_new
+from hiwl_jax.pictures.files import embed_file, gather, plan_outputs
 from hiwl_jax.pictures.payload import Payload, frame
 from hiwl_jax.pictures.reading import Reading
 from hiwl_jax.pictures.stress import stress
 from hiwl_jax.pictures.watermarker import Watermarker, check_strength
+from watermark_common.files import refuse_existing, write_new
+from watermark_common.images import open_image, read_image
 from watermark_common.keys import create_key_file, load_key
+from watermark_common.terminal import ERROR, NOT_FOUND, Parser, add_command, cause, run_command, say
 
-_NOT_FOUND, _ERROR = 1, 2
 _STRESS_PAYLOAD = "stress test"
 _SHEET_CELL, _SHEET_COLUMNS = (300, 225), 4
-
-
-def _say(line: str, error: bool = False) -> None:
-    """Payloads and file names come from strangers, so control characters are shown and never obeyed."""
-    stream = sys.stderr if error else sys.stdout
-    inert = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
-    print(inert.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream, flush=True)
-
-
-def _cause(error: Exception) -> str:
-    return f"{error.strerror}: {error.filename}" if isinstance(error, OSError) and error.filename else str(error)
 
 
 def _identifier(text: str) -> UUID | bytes:
@@ -63,12 +53,12 @@ def _embed(options: argparse.Namespace) -> int:
         try:
             strength = embed_file(marker, source, target, payload, **settings)
         except (ValueError, OSError) as error:
-            _say(f"error: {source}: {_cause(error)}", error=True)
-            status = _ERROR
+            say(f"error: {source}: {cause(error)}", error=True)
+            status = ERROR
             continue
         notes = [] if options.key else ["public: anyone can read or forge it"]
         notes += [f"strength raised to {strength:g}"] if strength != options.strength else []
-        _say(f"{source} -> {target}" + "".join(f" ({note})" for note in notes))
+        say(f"{source} -> {target}" + "".join(f" ({note})" for note in notes))
     return status
 
 
@@ -101,24 +91,24 @@ def _read(options: argparse.Namespace) -> int:
         try:
             records = [_record(reading, options.key) for reading in marker.read_all(open_image(path), keys)]
         except (ValueError, OSError) as error:
-            _say(f"error: {path}: {_cause(error)}", error=True)
+            say(f"error: {path}: {cause(error)}", error=True)
             if options.json:
-                print(json.dumps(line | {"error": _cause(error)}), flush=True)
-            status = _ERROR
+                print(json.dumps(line | {"error": cause(error)}), flush=True)
+            status = ERROR
             continue
-        status = max(status, 0 if records else _NOT_FOUND)
+        status = max(status, 0 if records else NOT_FOUND)
         if options.json:
             print(json.dumps(line | records[0] | {"others": records[1:]} if records else line), flush=True)
             continue
         absent = "no mark found for the given key" if options.key else "no public mark found; a keyed one needs --key"
         for sentence in [*map(_sentence, records)] or [absent]:
-            _say(f"{path}: {sentence}")
+            say(f"{path}: {sentence}")
     return status
 
 
 def _keygen(options: argparse.Namespace) -> int:
     create_key_file(options.file)
-    _say(f"Wrote {options.file}. Keep it secret and back it up: without it, its marks cannot be read.")
+    say(f"Wrote {options.file}. Keep it secret and back it up: without it, its marks cannot be read.")
     return 0
 
 
@@ -129,37 +119,27 @@ def _stress(options: argparse.Namespace) -> int:
     refuse_existing(output, options.overwrite)
     marker, cells, survived = _marker(options), [], 0
     marked = Image.fromarray(marker.embed(read_image(options.input), _STRESS_PAYLOAD, options.strength))
-    _say(f"{'edit':24}{'result':8}margin")
+    say(f"{'edit':24}{'result':8}margin")
     for name, edited, reading in stress(marker, marked):
         survived += reading.found
-        _say(f"{name:24}{f'read    {reading.margin:4.1f} dB' if reading else 'lost'}")
+        say(f"{name:24}{f'read    {reading.margin:4.1f} dB' if reading else 'lost'}")
         thumbnail = np.asarray(ImageOps.pad(edited, _SHEET_CELL, color="white"))
         cells.append((f"{name}: {'read' if reading else 'LOST'}", thumbnail))
     sheet = io.BytesIO()
     contact_sheet([cells[at : at + _SHEET_COLUMNS] for at in range(0, len(cells), _SHEET_COLUMNS)]).save(sheet, "PNG")
     write_new(output, sheet.getvalue(), options.overwrite)
-    _say(f"The mark survived {survived} of {len(cells)}. Drew {output}")
+    say(f"The mark survived {survived} of {len(cells)}. Drew {output}")
     return 0
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{message}. See {self.prog} --help.")
-
-
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="hiwl", description="Invisible watermarks that survive sharing, cropping and rotation.")
+    parser = Parser(prog="hiwl", description="Invisible watermarks that survive sharing, cropping and rotation.")
     commands = parser.add_subparsers(required=True, dest="command")
 
-    def add_command(run: Any, description: str) -> argparse.ArgumentParser:
-        command = commands.add_parser(run.__name__.lstrip("_"), help=description, description=description)
-        command.set_defaults(run=run)
-        return command
-
-    embed = add_command(_embed, "Mark pictures, and check that each saved file reads back.")
-    read = add_command(_read, "Read marks. Exits 0 if all were found, 1 if some were not, and 2 on an error.")
-    keygen = add_command(_keygen, "Write a new secret key.")
-    stressed = add_command(_stress, "Mark a picture, apply everyday edits, and show what survives.")
+    embed = add_command(commands, _embed, "Mark pictures, and check that each saved file reads back.")
+    read = add_command(commands, _read, "Read marks. Exits 0 if all were found, 1 if some were not, and 2 on an error.")
+    keygen = add_command(commands, _keygen, "Write a new secret key.")
+    stressed = add_command(commands, _stress, "Mark a picture, apply everyday edits, and show what survives.")
     keygen.add_argument("file", type=Path, metavar="FILE")
     for command in (embed, read):
         command.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="picture files or folders")
@@ -182,17 +162,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    try:
-        options = _parser().parse_args(arguments)
-        return options.run(options)
-    except BrokenPipeError:  # The reader of a pipe, such as `head`, has seen enough.
-        sys.stdout = io.StringIO()
-        return _ERROR
-    except (ValueError, OSError) as error:
-        _say(f"error: {_cause(error)}", error=True)
-        return _ERROR
-    except KeyboardInterrupt:
-        return 130
+    return run_command(_parser(), arguments)
 
 
 if __name__ == "__main__":

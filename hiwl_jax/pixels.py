@@ -1,10 +1,10 @@
-"""Checking uint8 images, and adding a residual to them."""
+"""Checking and cropping uint8 images, and adding a residual to them."""
 
 from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 _PIXELS_PER_CALL = 1 << 18  # Small enough to stay in cache between the addition and the subtraction.
 
@@ -13,13 +13,12 @@ def describe(array: np.ndarray) -> str:
     return f"{array.dtype} of shape {array.shape}"
 
 
-def to_rgb(image: Image.Image) -> np.ndarray:
-    """A Pillow image of any mode as uint8 (H, W, 3), over white where it is transparent."""
-    if image.mode.startswith("I;16"):  # Pillow would clip these to 255 rather than scale them.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+def crop(image: np.ndarray, size: int, position: tuple[float, float] = (0.5, 0.5)) -> np.ndarray:
+    """A square crop at a `position` (down, across) from 0 to 1. An image too small for it is enlarged first."""
+    if min(image.shape[:2]) < size:
+        image = np.asarray(ImageOps.fit(Image.fromarray(image), (size, size)))
+    top, left = (int(share * (extent - size)) for share, extent in zip(position, image.shape, strict=False))
+    return image[top : top + size, left : left + size]
 
 
 def as_images(images: Any, size: tuple[int, ...] | None = None) -> np.ndarray:

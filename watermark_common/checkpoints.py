@@ -21,8 +21,12 @@ def save(folder: Path, step: int, settings: dict[str, Any], **trees: Any) -> Non
     options = ocp.CheckpointManagerOptions(max_to_keep=_STEPS_KEPT, enable_async_checkpointing=False)
     with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
         manager.save(step, args=ocp.args.Composite(settings=ocp.args.JsonSave(settings), **items))
-    # Orbax looks only at whether these exist. They spell out the local path, which a shared model should not.
-    for marker in (folder / str(step)).rglob("commit_success.txt"):
+    forget_paths(folder / str(step))
+
+
+def forget_paths(folder: Path) -> None:
+    """Orbax looks only at whether its markers exist. They spell out the local path, which a shared model should not."""
+    for marker in folder.rglob("commit_success.txt"):
         marker.write_bytes(b"")
 
 

@@ -1,7 +1,9 @@
 """Secret keys: their files, and the values derived from them by named hashes, which no library update can change."""
 
+import functools
 import hashlib
 import hmac
+import math
 import os
 import re
 import secrets
@@ -22,6 +24,18 @@ def derive(key: bytes, purpose: str, size: int, data: bytes = b"") -> bytes:
 def derive_uniform(key: bytes, purpose: str, count: int, data: bytes = b"") -> np.ndarray:
     """`count` numbers in [0, 1)."""
     return np.frombuffer(derive(key, purpose, 4 * count, data), "<u4") / 2**32
+
+
+def derive_normal(key: bytes, purpose: str, shape: tuple[int, ...], data: bytes = b"") -> np.ndarray:
+    """Standard normal float32 values: each is the quantile at the middle of one of 65,536 equal steps."""
+    return _normal_quantiles()[np.frombuffer(derive(key, purpose, 2 * math.prod(shape), data), "<u2")].reshape(shape)
+
+
+@functools.cache
+def _normal_quantiles() -> np.ndarray:
+    from scipy import special
+
+    return special.ndtri((np.arange(2**16) + 0.5) / 2**16).astype(np.float32)
 
 
 def strengthened(key: bytes) -> bytes:

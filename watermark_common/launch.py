@@ -1,13 +1,13 @@
 """What absl launchers share: flags made from settings, and errors of one line."""
 
-import ctypes
 import dataclasses
-import platform
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from absl import app, flags, logging
+
+from watermark_common.memory import keep_freed_memory
 
 Settings = TypeVar("Settings")
 _DEFINE: dict[type, Callable[..., Any]] = {
@@ -27,14 +27,6 @@ def define_flags(settings_type: Any, module_name: str) -> None:
 def with_flags(settings: Settings) -> Settings:
     given = {field.name: flags.FLAGS[field.name].value for field in dataclasses.fields(settings)}  # type: ignore[arg-type]
     return dataclasses.replace(settings, **{name: value for name, value in given.items() if value is not None})  # type: ignore[type-var]
-
-
-def keep_freed_memory() -> None:
-    """XLA's CPU backend allocates its scratch space anew each step, and glibc would fault every page in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def launch(main: Callable[[], None]) -> None:

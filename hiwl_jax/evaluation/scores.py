@@ -10,9 +10,9 @@ from tqdm import tqdm
 
 from hiwl_jax.evaluation import quality
 from hiwl_jax.evaluation.edits import SUITES, Trial
-from hiwl_jax.image_files import crop, list_images, read_image
 from hiwl_jax.model import Model
-from hiwl_jax.pixels import add_residual
+from hiwl_jax.pixels import add_residual, crop
+from watermark_common.images import list_images, read_image
 
 MODES = ("single-shot", "latent")
 

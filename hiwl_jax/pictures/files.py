@@ -1,16 +1,15 @@
 """Marking picture files: each is saved as it came, read back, and only then given its name."""
 
 import io
-import os
-import secrets
 from pathlib import Path
 from typing import Any
 
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 
-from hiwl_jax.image_files import list_images, open_image
 from hiwl_jax.pictures.payload import Payload
 from hiwl_jax.pictures.watermarker import MOST_STRENGTH, Watermarker
+from watermark_common.files import refuse_existing, write_new
+from watermark_common.images import list_images, open_image
 
 _FORMATS = {
     ".bmp": "BMP",
@@ -79,26 +78,6 @@ def _save_options(data: bytes, image: Image.Image, format: str) -> dict[str, Any
     if format == "TIFF":
         options["compression"] = "tiff_adobe_deflate"
     return options | {"quality": 95} if format == "JPEG" else options
-
-
-def write_new(path: Path, data: bytes, overwrite: bool) -> None:
-    """Writes all of a file or none of it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        refuse_existing(path, overwrite)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def refuse_existing(path: Path, overwrite: bool) -> None:
-    if os.path.lexists(path) and not overwrite:
-        raise FileExistsError(f"{path} exists; pass --overwrite to replace it.")
 
 
 def embed_file(

@@ -15,7 +15,8 @@ from hiwl_jax.pictures.layout import PILOTS, SHORTEST_SIDE, Layout, check_aspect
 from hiwl_jax.pictures.payload import CODED_BITS, Payload, frame
 from hiwl_jax.pictures.reader import MOST_KEYS, read_marks
 from hiwl_jax.pictures.reading import Reading
-from hiwl_jax.pixels import describe, to_rgb
+from hiwl_jax.pixels import describe
+from watermark_common.images import to_rgb
 
 Picture = TypeVar("Picture", np.ndarray, Image.Image)
 Keys = Sequence[bytes | None]

@@ -10,10 +10,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from hiwl_jax.image_files import crop, list_images, read_image
 from hiwl_jax.masking import texture_mask
 from hiwl_jax.networks import NetworkConfig
+from hiwl_jax.pixels import crop
 from hiwl_jax.training.config import TrainingConfig
+from watermark_common.datasets import open_tfds
+from watermark_common.images import list_images, read_image
 
 Crops = tuple[np.ndarray, np.ndarray]
 _BATCHES_AHEAD = 4
@@ -33,18 +35,7 @@ def open_source(name: str) -> Source:
         paths = list_images(Path(name).expanduser())
         return Source(len(paths), lambda index: read_image(paths[index]))
 
-    import tensorflow_datasets as tfds
-
-    dataset, _, split = name.removeprefix("tfds:").partition(":")
-    if Path(dataset, "dataset_info.json").exists():
-        records = tfds.builder_from_directory(dataset).as_data_source(split=split or "train")
-    else:
-        try:
-            records = tfds.data_source(dataset, split=split or "train")
-        except tfds.core.registered.DatasetNotFoundError as error:
-            raise ValueError(f"TFDS has no data set {dataset!r}; expected its name or its prepared folder.") from error
-    if "image" not in records[0]:
-        raise ValueError(f"{dataset} has the features {', '.join(records[0])}; expected one named 'image'.")
+    records = open_tfds(name)
 
     def read(index: int) -> np.ndarray:
         image = records[index]["image"]

@@ -5,9 +5,9 @@ import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
-from hiwl_jax.image_files import list_images, read_image
 from hiwl_jax.training import PRESETS, open_source
 from hiwl_jax.training.data import Source, load_batch, prefetch
+from watermark_common.images import list_images, read_image
 
 CONFIG = dataclasses.replace(PRESETS["smoke"].training, restyled_share=0.0)
 

@@ -6,8 +6,6 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from hiwl_jax.pixels import to_rgb
-
 _DECODERS = "JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF"
 # HEIC is listed so that such a file is reported, and not passed over as if the folder were done.
 _SUFFIXES = {".avif", ".bmp", ".gif", ".heic", ".heif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
@@ -42,17 +40,18 @@ def open_image(file: Path | IO[bytes]) -> Image.Image:
         raise ValueError(f"Cannot read it: {getattr(error, 'strerror', None) or error}") from error
 
 
+def to_rgb(image: Image.Image) -> np.ndarray:
+    """A Pillow image of any mode as uint8 (H, W, 3), over white where it is transparent."""
+    if image.mode.startswith("I;16"):  # Pillow would clip these to 255 rather than scale them.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
 def read_image(path: Path) -> np.ndarray:
     """The picture as a viewer shows it, upright."""
     try:
         return to_rgb(ImageOps.exif_transpose(open_image(path)))
     except ValueError as error:
         raise ValueError(f"{str(path)!r}: {error}") from error
-
-
-def crop(image: np.ndarray, size: int, position: tuple[float, float] = (0.5, 0.5)) -> np.ndarray:
-    """A square crop at a `position` (down, across) from 0 to 1. An image too small for it is enlarged first."""
-    if min(image.shape[:2]) < size:
-        image = np.asarray(ImageOps.fit(Image.fromarray(image), (size, size)))
-    top, left = (int(share * (extent - size)) for share, extent in zip(position, image.shape, strict=False))
-    return image[top : top + size, left : left + size]

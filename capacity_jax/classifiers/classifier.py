@@ -1,0 +1,114 @@
+"""Any pure `apply(params, inputs)` classifier, with its kernels named and its outputs checked."""
+
+import functools
+import hashlib
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+Kernels = dict[str, jax.Array]
+_VALUES_PER_BATCH = 1 << 20
+
+
+def to_floats(inputs: Any) -> jax.Array:
+    """Pictures become floats in [0, 1]. Other inputs go to the model as they are."""
+    return inputs / np.float32(255) if inputs.dtype == np.uint8 else inputs
+
+
+def batch_size_for(shape: tuple[int, ...]) -> int:
+    """How many inputs of this shape go through a model at once."""
+    return int(np.clip(_VALUES_PER_BATCH // math.prod(shape), 8, 256))
+
+
+def in_batches(function: Callable[[np.ndarray], Any], count: int, size: int) -> np.ndarray:
+    """Joins `function(rows)` over all rows. The last batch is padded, so that one compiled shape serves."""
+    size = math.ceil(count / math.ceil(count / size))
+    parts = [np.asarray(function(np.arange(start, start + size) % count)) for start in range(0, count, size)]
+    return np.concatenate(parts)[:count]
+
+
+def named_leaves(params: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(params)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+def _is_kernel(leaf: Any) -> bool:
+    return sum(size > 1 for size in np.shape(leaf)) > 1 and jnp.issubdtype(leaf.dtype, jnp.floating)
+
+
+def _no_apply(params: Any, inputs: jax.Array) -> jax.Array:
+    raise ValueError("This needs to run the model, and got only its weights; give its apply function too.")
+
+
+class Classifier(struct.PyTreeNode):
+    """A model: `apply(params, inputs)` gives logits (N, classes), in inference mode, from any tree of arrays.
+
+    Marking and attacks change only its *kernels*, the float arrays with two or more long axes. Biases and BatchNorm's
+    statistics stay as they are, whatever they are called.
+    """
+
+    apply: Callable[[Any, jax.Array], Any] = struct.field(pytree_node=False)
+    params: Any
+
+    @classmethod
+    def of_weights(cls, params: Any) -> Self:
+        return cls(_no_apply, params)
+
+    def __call__(self, inputs: Any) -> jax.Array:
+        return self.apply(self.params, to_floats(inputs)).astype(jnp.float32)
+
+    @property
+    def kernels(self) -> Kernels:
+        leaves = named_leaves(self.params).items()
+        return {name: jnp.asarray(leaf, jnp.float32) for name, leaf in leaves if _is_kernel(leaf)}
+
+    def with_leaves(self, changed: Kernels) -> Self:
+        """The model with some arrays replaced, each rounded to the type in which it is deployed."""
+        leaves = named_leaves(self.params).items()
+        replaced = [changed[name].astype(leaf.dtype) if name in changed else leaf for name, leaf in leaves]
+        return self.replace(params=jax.tree.unflatten(jax.tree.structure(self.params), replaced))
+
+    def count_classes(self, inputs: Any) -> int:
+        """Also checks that the model takes such inputs, without running it."""
+        try:
+            logits = jax.eval_shape(lambda params, x: self.apply(params, to_floats(x)), self.params, inputs)
+        except Exception as error:  # The user's code can raise anything.
+            cause = str(error).partition("\n")[0]
+            raise ValueError(
+                f"The model does not run on these weights and inputs of shape {inputs.shape[1:]}: {cause}"
+            ) from error
+        shape = getattr(logits, "shape", ())
+        if len(shape) != 2 or shape[0] != len(inputs) or shape[1] < 2:
+            got = f"shape {shape}" if shape else f"a {type(logits).__name__}"
+            raise ValueError(f"The model returned {got}; expected logits of shape ({len(inputs)}, classes), 2 or more.")
+        return shape[1]
+
+    def check_finite(self) -> None:
+        for name, leaf in named_leaves(self.params).items():
+            if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) and not np.isfinite(np.asarray(leaf)).all():
+                raise ValueError(f"The weights {name} hold NaN or infinity; expected finite numbers.")
+
+    def fingerprint(self) -> str:
+        """SHA-256 of the kernels' names, shapes and float32 values."""
+        digest = hashlib.sha256()
+        for name, kernel in sorted(self.kernels.items()):
+            digest.update(
+                f"{name}\0{'x'.join(map(str, kernel.shape))}\0".encode() + np.asarray(kernel, "<f4").tobytes()
+            )
+        return digest.hexdigest()
+
+    def logits(self, inputs: Any) -> np.ndarray:
+        """Runs the model on any number of inputs."""
+        run = functools.partial(_run, jax.device_put(self))
+        return in_batches(lambda rows: run(inputs[rows]), len(inputs), batch_size_for(inputs.shape[1:]))
+
+    def predict(self, inputs: Any) -> np.ndarray:
+        return self.logits(inputs).argmax(-1)
+
+
+_run = jax.jit(Classifier.__call__)

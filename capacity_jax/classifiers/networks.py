@@ -1,0 +1,52 @@
+"""Reference networks for 32 x 32 pictures. Both take floats in [0, 1], and run in inference mode by default."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+
+def _convolve(x: jax.Array, width: int, size: int, stride: int = 1, *, train: bool, gain: float = 1) -> jax.Array:
+    x = nn.Conv(width, (size, size), stride, use_bias=False)(x)
+    return nn.BatchNorm(not train, momentum=0.9, scale_init=nn.initializers.constant(gain))(x)
+
+
+def _halve(x: jax.Array) -> jax.Array:
+    """Max pooling. On a CPU, this form's gradient is much quicker than `nn.max_pool`'s."""
+    count, height, width, channels = x.shape
+    return x.reshape(count, height // 2, 2, width // 2, 2, channels).max((2, 4))
+
+
+class SmallResNet(nn.Module):
+    """A strided stem, then a convolution and a residual one at each further width. Small enough for a CPU."""
+
+    classes: int = 10
+    widths: tuple[int, ...] = (32, 64, 128)
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+        convolve = functools.partial(_convolve, train=train)
+        x = nn.relu(convolve(4 * images - 2, self.widths[0], 4, 2))
+        for width in self.widths[1:]:
+            x = nn.relu(convolve(_halve(x), width, 3))
+            x += nn.relu(convolve(x, width, 3))
+        return nn.Dense(self.classes)(x.mean((1, 2)))
+
+
+class ResNet50(nn.Module):
+    """ResNet-50 (He et al.) in its CIFAR form: a 3 x 3 stem and no pooling before the first stage."""
+
+    classes: int = 10
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+        convolve = functools.partial(_convolve, train=train)
+        x = nn.relu(convolve(4 * images - 2, 64, 3))
+        for width, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
+            for block in range(blocks):
+                stride = 2 if block == 0 and width > 64 else 1
+                branch = nn.relu(convolve(nn.relu(convolve(x, width, 1)), width, 3, stride))
+                branch = convolve(branch, 4 * width, 1, gain=0.1)
+                x = nn.relu(branch + (convolve(x, 4 * width, 1, stride) if block == 0 else x))
+        return nn.Dense(self.classes)(jnp.mean(x, (1, 2)))

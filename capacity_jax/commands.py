@@ -1,0 +1,168 @@
+"""What the `capacity` commands that need JAX do with their arguments."""
+
+import argparse
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+
+import capacity_jax
+from capacity_jax.classifiers.classifier import Classifier
+from capacity_jax.classifiers.data import Data
+from capacity_jax.classifiers.loading import import_callable, load_model, save_model
+from capacity_jax.classifiers.wiring import trace_wiring
+from capacity_jax.estimation.curves import paired_drop
+from capacity_jax.ownership.identity import show
+from capacity_jax.ownership.key import Key
+from capacity_jax.ownership.key_file import refuse_existing_key
+from capacity_jax.ownership.verdict import CONDITION
+from capacity_jax.settings import AttackSettings, EmbedSettings, GeneratorSettings
+from watermark_common.files import refuse_used_folder
+from watermark_common.terminal import NOT_FOUND, read_settings, say
+
+_EXAMPLES_COMPARED = 1000
+_LONGEST_ANNOUNCEMENT = 1 << 20
+
+
+def _data(source: str, options: argparse.Namespace, key: Key | None = None) -> Data:
+    """A key remembers the size of square pictures."""
+    shape = key.site.input_shape if key else ()
+    return capacity_jax.load_data(source, options.image_size or (shape[0] if shape[:1] == shape[1:2] != () else None))
+
+
+def keygen(options: argparse.Namespace) -> int:
+    refuse_existing_key(options.key)
+    key = capacity_jax.keygen(
+        load_model(options.checkpoint, options.model),
+        _data(options.data, options),
+        options.identity,
+        options.scheme,
+        length=options.length,
+        layers=options.layers,
+        noise=options.noise,
+        rounds=options.rounds,
+        generator=read_settings(options, GeneratorSettings, "generator_") if options.generator else None,
+        progress=True,
+    )
+    key.save(options.key)
+    say(f"Wrote {options.key}: {key}. Keep it secret and back it up, with the clean model.", error=True)
+    say("Publish this commitment somewhere that dates it, before you release the model:", error=True)
+    say(key.commitment)
+    return 0
+
+
+def _without_unused(model: Classifier, data: Data) -> Classifier:
+    """A training state's optimiser or averaged weights could give a thief the unmarked model."""
+    if not isinstance(model.params, dict):
+        return model
+    used = trace_wiring(model, data.sample).order
+    unused = [part for part in model.params if not any(f"{name}/".startswith(f"{part}/") for name in used)]
+    if unused:
+        say(f"Left out what the model does not use: {', '.join(unused)}.")
+    return model.replace(params={part: tree for part, tree in model.params.items() if part not in unused})
+
+
+def embed(options: argparse.Namespace) -> int:
+    refuse_used_folder(options.output)
+    key, settings = Key.load(options.key), read_settings(options, EmbedSettings)
+    clean, data = load_model(options.checkpoint, options.model), _data(options.data, options, key)
+    test = _data(options.test_data, options, key) if options.test_data else None
+    labels = test and test.require_labels(clean.count_classes(test.sample))
+    marked = capacity_jax.embed(clean, key, data, settings, progress=True)
+    save_model(_without_unused(marked, data), options.output)
+    verdict = capacity_jax.verify(key, load_model(options.output, clean.apply), key.commitment)
+    say(f"Wrote {options.output}, which reads back with {verdict.errors} errors in {verdict.length} bits.")
+    inputs = (test or data.take(np.random.default_rng(0).permutation(len(data))[:_EXAMPLES_COMPARED])).inputs
+    before, after = clean.predict(inputs), marked.predict(inputs)
+    say(
+        f"Its class changed for {np.mean(before != after):.2%} of {len(inputs)} {'test' if test else 'training'} inputs."
+    )
+    if test:
+        drop, error = paired_drop(before == labels, after == labels)
+        say(f"Accuracy is {np.mean(after == labels):.2%}, a cost of {100 * drop:.2f} ± {100 * error:.2f} points.")
+    return 0
+
+
+def _commitment(text_or_path: str) -> str:
+    if "capacity-commitment" in text_or_path or not Path(text_or_path).is_file():
+        return text_or_path
+    with Path(text_or_path).open("rb") as file:  # It is ASCII, so dropping zeros also reads a Windows shell's UTF-16.
+        return file.read(_LONGEST_ANNOUNCEMENT).replace(b"\0", b"").decode("ascii", "ignore")
+
+
+def verify(options: argparse.Namespace) -> int:
+    key, commitment = Key.load(options.key), _commitment(options.commitment)
+    needs_code = options.align_to or (options.checkpoint and key.scheme.shift_shape)
+    if needs_code and not options.model:
+        raise ValueError(f"{'Aligning' if options.align_to else f'The {key.scheme_name} scheme'} needs --model too.")
+    if options.checkpoint:
+        suspect = load_model(options.checkpoint, options.model)
+    else:
+        suspect = options.labels or import_callable(options.predict)
+    verdict = capacity_jax.verify(
+        key,
+        suspect,
+        commitment,
+        identity=options.identity,
+        vote=options.vote,
+        align_to=options.align_to and load_model(options.align_to, options.model),
+        significance=options.significance,
+    )
+    if options.json:
+        names = {"identity": show(verdict.identity), "recovered": verdict.recovered and show(verdict.recovered)}
+        print(json.dumps(dataclasses.asdict(verdict) | names | {"commitment": key.commitment, "condition": CONDITION}))
+    else:
+        say(*str(verdict).splitlines())
+    return 0 if verdict else NOT_FOUND
+
+
+def export_triggers(options: argparse.Namespace) -> int:
+    count = capacity_jax.export_triggers(Key.load(options.key), options.output, options.vote)
+    say(
+        f"Wrote {count} triggers to {options.output}. Put the suspect's class for each in {options.output / 'labels.csv'}."
+    )
+    return 0
+
+
+def estimate(options: argparse.Namespace) -> int:
+    from capacity_jax.estimation.report import table, write_report
+
+    if not 0 < options.max_drop < 1:
+        raise ValueError(f"--max-drop is {options.max_drop}; expected a fraction, such as 0.03 for 3 points.")
+    if options.lengths and options.align_to:
+        raise ValueError("--align-to goes with --key. With --lengths, suspects are always aligned to --checkpoint.")
+    key, model = options.key and Key.load(options.key), load_model(options.checkpoint, options.model)
+    data, test = _data(options.data, options, key), _data(options.test_data, options, key)
+    shared = {"settings": read_settings(options, AttackSettings), "folder": options.output / "curves", "progress": True}
+    shared |= {
+        name: value
+        for name in ("attacks", "seeds", "learning_rates", "vote")
+        if (value := getattr(options, name)) is not None
+    }
+    if key:
+        clean = options.align_to and load_model(options.align_to, options.model)
+        found = [capacity_jax.estimate(model, key, data, test, align_to=clean, **shared)]
+    else:
+        found = capacity_jax.estimate_lengths(
+            model,
+            data,
+            test,
+            options.scheme,
+            options.lengths,
+            options.identity_bits,
+            embedding=read_settings(options, EmbedSettings, "embed_"),
+            generator=read_settings(options, GeneratorSettings, "generator_"),
+            **shared,
+        )
+    write_report(options.output, found, options.max_drop)
+    say(*table(found, options.max_drop), "", f"Wrote capacity.json and capacity.png in {options.output}.")
+    return 0
+
+
+def demo(options: argparse.Namespace) -> int:
+    from capacity_jax.demo import run_demo
+
+    for line in run_demo(options.output):
+        say(line)
+    return 0

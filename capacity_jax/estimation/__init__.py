@@ -1,0 +1,1 @@
+"""How many bits survive an attacker: Algorithm 1, and from it Theorem 3."""

@@ -1,0 +1,1 @@
+"""Ownership that holds up: identities, keys, commitments, suspects and verdicts."""

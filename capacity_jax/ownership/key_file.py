@@ -1,0 +1,74 @@
+"""Key files and commitments as text. A key file is plain JSON, so opening a stranger's runs no code."""
+
+import base64
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from watermark_common.files import write_new
+
+COMMITMENT_PREFIX = "capacity-commitment-1:"
+_FORMAT = "capacity-key-1"
+_TYPES = {"uint8": "u1", "float32": "<f4"}
+_MOST_BYTES = 1 << 31
+
+
+def to_json(tree: Any) -> Any:
+    def encode(leaf: Any) -> Any:
+        if not isinstance(leaf, np.ndarray | jax.Array):
+            return leaf
+        kind = "uint8" if leaf.dtype == np.uint8 else "float32"
+        content = base64.b64encode(np.asarray(leaf, _TYPES[kind]).tobytes()).decode()
+        return {"type": kind, "shape": leaf.shape, "base64": content}
+
+    return jax.tree.map(encode, tree)
+
+
+def from_json(tree: Any) -> Any:
+    def is_array(node: Any) -> bool:
+        return isinstance(node, dict) and "base64" in node
+
+    def decode(node: Any) -> Any:
+        if not is_array(node):
+            return node
+        return np.frombuffer(base64.b64decode(node["base64"]), _TYPES[node["type"]]).reshape(node["shape"])
+
+    return jax.tree.map(decode, tree, is_leaf=is_array)
+
+
+def digest(claim: dict[str, Any]) -> bytes:
+    return hashlib.sha256(json.dumps(claim, sort_keys=True, separators=(",", ":")).encode()).digest()
+
+
+def write(path: Path, record: dict[str, Any]) -> None:
+    refuse_existing_key(path)
+    write_new(path, json.dumps({"format": _FORMAT} | record, indent=1).encode(), private=True)
+
+
+def refuse_existing_key(path: Path) -> None:
+    if path.exists() or path.is_symlink():
+        raise FileExistsError(f"{path} exists. Replacing a key would strand its marks, so choose a new name.")
+
+
+def read(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes()) if path.stat().st_size < _MOST_BYTES else None
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict) or record.get("format") != _FORMAT:
+        raise ValueError(f"{path} is not a model key; expected a {_FORMAT} file from `capacity keygen`.")
+    return record
+
+
+def parse_commitment(text: str) -> str:
+    """The one commitment in `text`, which may be its bare digits, or a whole announcement."""
+    bare = re.fullmatch(r"\s*([0-9a-f]{64})\s*", text.lower())
+    found = {bare[1]} if bare else set(re.findall(rf"{COMMITMENT_PREFIX}\s*([0-9a-f]{{64}})\b", text.lower()))
+    if len(found) != 1:
+        raise ValueError(f"Found {len(found)} commitments; expected one {COMMITMENT_PREFIX} with 64 hex digits.")
+    return COMMITMENT_PREFIX + found.pop()

@@ -1,0 +1,32 @@
+"""Marking a model with a key."""
+
+from capacity_jax.classifiers.classifier import Classifier
+from capacity_jax.classifiers.data import Data
+from capacity_jax.embedding import embed_bits
+from capacity_jax.ownership.key import Key
+from capacity_jax.ownership.reading import check_fits
+from capacity_jax.settings import EmbedSettings
+
+
+def embed(
+    model: Classifier, key: Key, data: Data, settings: EmbedSettings | None = None, *, progress: bool = False
+) -> Classifier:
+    """Returns `model` with the key's message in it. Raises ValueError rather than return a weak mark.
+
+    `data` keeps the model's outputs in place, so it should be like the inputs that the model will meet.
+    """
+    settings = settings or EmbedSettings()
+    if data.inputs.shape[1:] != key.site.input_shape:
+        raise ValueError(f"The inputs have shape {data.inputs.shape[1:]}, and the key is for {key.site.input_shape}.")
+    check_fits(key, model)
+    if model.fingerprint() != key.clean_model:
+        raise ValueError("This key was made for other weights; make a key for this model.")
+    model.count_classes(data.sample)
+    marked = embed_bits(model, key.scheme, key.message, data, settings, key.noise(settings.smooth), progress=progress)
+    marked.model.check_finite()
+    if marked.short:
+        raise ValueError(
+            f"{marked.short} of the mark's {key.scheme.units} parts lack their margin after {settings.attempts} attempts. "
+            "Use more steps or a higher learning rate, or a key with fewer bits."
+        )
+    return marked.model

@@ -1,0 +1,1 @@
+"""Verification in many rounds: MROV and MROV-V."""

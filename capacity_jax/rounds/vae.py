@@ -1,0 +1,72 @@
+"""The variational autoencoder whose decoder is G: an MLP for rows of numbers, transposed convolutions for pictures."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from tqdm import trange
+
+GRID = 32  # Pictures are generated at this size, and resized to a trigger's.
+_LATENT = 64
+_HIDDEN = 128
+_WIDTHS = 32, 32, 16
+_UNEXPLAINED = 0.02  # The likelihood's variance, for samples of variance 1. G's output lacks about this much.
+
+
+class Decoder(nn.Module):
+    """Four layers, from a latent vector to `shape`: (numbers,) or (GRID, GRID, channels)."""
+
+    shape: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, latent: jax.Array) -> jax.Array:
+        if len(self.shape) == 1:
+            x = latent
+            for _ in range(3):
+                x = nn.elu(nn.Dense(_HIDDEN)(x))
+            return nn.Dense(self.shape[0])(x)
+        x = latent.reshape(len(latent), 2, 2, -1)
+        for width in _WIDTHS:
+            x = nn.elu(nn.ConvTranspose(width, (2, 2), (2, 2))(x))
+        return nn.ConvTranspose(self.shape[-1], (2, 2), (2, 2))(x)
+
+
+class Vae(nn.Module):
+    @nn.compact
+    def __call__(self, samples: jax.Array, rng: jax.Array) -> jax.Array:
+        """The negative evidence lower bound."""
+        hidden = nn.elu(nn.Dense(_HIDDEN)(samples.reshape(len(samples), -1)))
+        mean, log_spread = jnp.split(nn.Dense(2 * _LATENT, kernel_init=nn.initializers.zeros)(hidden), 2, -1)
+        latent = mean + jnp.exp(log_spread) * jax.random.normal(rng, mean.shape)
+        error = Decoder(samples.shape[1:], name="decoder")(latent) - samples
+        divergence = (mean**2 + jnp.exp(2 * log_spread) - 1) / 2 - log_spread
+        return (jnp.sum(error**2) / (2 * _UNEXPLAINED) + divergence.sum()) / samples.size
+
+
+@jax.jit
+def _step(params: Any, moments: optax.OptState, samples: jax.Array, step: int, rate: float) -> Any:
+    gradients = jax.grad(Vae().apply)(params, samples, jax.random.key(step))
+    updates, moments = optax.adam(rate).update(gradients, moments)
+    return optax.apply_updates(params, updates), moments
+
+
+def fit_decoder(next_batch: Callable[[], np.ndarray], steps: int, seed: int, progress: bool) -> Any:
+    """Trains on batches of about unit variance, and returns the decoder's parameters."""
+    rng = jax.random.key(seed)
+    params = jax.jit(Vae().init)(rng, next_batch(), rng)
+    moments = optax.adam(1).init(params)
+    for step in trange(steps, desc="fitting the key generator", unit="step", disable=not progress):
+        rate = 2e-3 * min((step + 1) / 50, 1) * math.cos(math.pi / 2 * step / steps)
+        params, moments = _step(params, moments, next_batch(), step, rate)
+    return {"params": params["params"]["decoder"]}
+
+
+def generate(params: Any, shape: tuple[int, ...], rngs: jax.Array) -> jax.Array:
+    """G(z), with a standard normal z from each of `rngs`."""
+    return Decoder(shape).apply(params, jax.vmap(functools.partial(jax.random.normal, shape=(_LATENT,)))(rngs))

@@ -1,0 +1,77 @@
+"""Reading a mark by majority over many perturbed rounds (Eq. 10 and 14)."""
+
+import math
+
+import jax
+import numpy as np
+from flax import struct
+
+from capacity_jax.classifiers.classifier import Classifier, batch_size_for, in_batches
+from capacity_jax.schemes import Scheme
+
+_WEIGHTS_PER_CHUNK = 1 << 24
+
+
+class Noise(struct.PyTreeNode):
+    """A way to perturb a reading."""
+
+    def logits(self, scheme: Scheme, model: Classifier, units: jax.Array, rng: jax.Array, draw: jax.Array) -> jax.Array:
+        """The units' logits in round number `draw`."""
+        raise NotImplementedError
+
+    def draws_per_chunk(self, scheme: Scheme, model: Classifier, units: int) -> int:
+        """How many rounds fit in memory at once."""
+        return max(1, 4 * batch_size_for(scheme.shift_shape) // units) if scheme.shift_shape else 1000
+
+    def vmapped(
+        self, scheme: Scheme, model: Classifier, units: jax.Array, rng: jax.Array, draws: jax.Array
+    ) -> jax.Array:
+        return jax.vmap(lambda draw: self.logits(scheme, model, units, rng, draw))(draws)
+
+
+class WeightNoise(Noise):
+    """MROV: independent N(0, sigma²) noise on every kernel."""
+
+    sigma: float
+
+    def logits(self, scheme: Scheme, model: Classifier, units: jax.Array, rng: jax.Array, draw: jax.Array) -> jax.Array:
+        return scheme.noisy_logits(model, units, self.sigma, jax.random.fold_in(rng, draw))
+
+    def draws_per_chunk(self, scheme: Scheme, model: Classifier, units: int) -> int:
+        copied = sum(map(np.size, jax.tree.leaves(model))) if scheme.shift_shape else 1
+        return min(super().draws_per_chunk(scheme, model, units), max(1, _WEIGHTS_PER_CHUNK // copied))
+
+
+@jax.jit
+def _chunk(noise: Noise, scheme: Scheme, model: Classifier, units: jax.Array, seed: int, draws: jax.Array) -> jax.Array:
+    return noise.vmapped(scheme, model, units, jax.random.key(seed), draws)
+
+
+def round_logits(
+    scheme: Scheme, model: Classifier, noise: Noise, rounds: int, seed: int = 0, units: np.ndarray | None = None
+) -> np.ndarray:
+    """Logits (rounds, units, choices), made in chunks of bounded memory."""
+    chosen = np.arange(scheme.units) if units is None else units
+    batch = math.ceil(len(chosen) / math.ceil(len(chosen) / scheme.units_per_batch))
+
+    def for_units(rows: np.ndarray) -> np.ndarray:
+        chunk = noise.draws_per_chunk(scheme, model, batch)
+        return in_batches(
+            lambda draws: _chunk(noise, scheme, model, chosen[rows], seed, draws), rounds, chunk
+        ).swapaxes(0, 1)
+
+    return in_batches(for_units, len(chosen), batch).swapaxes(0, 1)
+
+
+def majority(plain: np.ndarray, rounds: np.ndarray) -> np.ndarray:
+    """Each bit's majority over `rounds` (R, length). The unperturbed reading breaks ties."""
+    lead = 2 * rounds.sum(0) - len(rounds)
+    return np.where(lead == 0, plain, lead > 0)
+
+
+def read_bits(scheme: Scheme, model: Classifier, noise: Noise | None = None, rounds: int = 100) -> np.ndarray:
+    """Verify (Eq. 3), or with `noise`, its vote."""
+    plain = scheme.read(scheme.all_logits(model).argmax(-1))
+    if noise is None:
+        return plain
+    return majority(plain, scheme.read(round_logits(scheme, model, noise, rounds).argmax(-1)))

@@ -1,0 +1,177 @@
+"""The protocol of all schemes: a key chooses *units*, a model gives each unit logits, and their argmax spells bits.
+
+A unit is a trigger with a logit for each class, or one bit with two. Nothing here sees the message except the loss,
+so no key can be chosen to fit a message.
+"""
+
+import dataclasses
+import math
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import struct
+
+from capacity_jax.classifiers.classifier import Classifier, Kernels, batch_size_for, in_batches
+from capacity_jax.classifiers.data import Data
+
+SCHEMES: dict[str, type["Scheme"]] = {}
+
+
+class Layer(NamedTuple):
+    """A kernel that a scheme reads: how many bits it holds, and the size of its raw reading in the clean model."""
+
+    name: str
+    shape: tuple[int, ...]
+    bits: int
+    scale: float
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Site:
+    """Where a mark lives: all that a verifier cannot derive from the secret."""
+
+    length: int
+    classes: int
+    input_shape: tuple[int, ...]
+    layers: tuple[Layer, ...] = ()
+    triggers: np.ndarray | None = None
+
+    @property
+    def layer_shapes(self) -> tuple[tuple[str, tuple[int, ...]], ...]:
+        return tuple((layer.name, layer.shape) for layer in self.layers)
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What a scheme may use to choose a site. `site` is blank.
+
+    `used` names the model's kernels in the order of their use, and `layers` those that the owner asked for.
+    """
+
+    secret: bytes
+    model: Classifier
+    data: Data
+    site: Site
+    used: tuple[str, ...]
+    layers: tuple[str, ...] = ()
+
+
+def bits_per_unit(choices: int) -> int:
+    return choices.bit_length() - 1
+
+
+def count_units(length: int, choices: int) -> int:
+    return math.ceil(length / bits_per_unit(choices))
+
+
+class Scheme(struct.PyTreeNode):
+    """A scheme with its key's arrays. A subclass that sets `name` is registered under it.
+
+    `probes` holds a row for each unit: a projection or a trigger.
+    """
+
+    name: ClassVar[str]
+    black_box: ClassVar[bool] = False
+    margin: ClassVar[float]  # By how many logits each unit's answer must lead, once embedded.
+    steps: ClassVar[int]  # How long embedding takes,
+    pace: ClassVar[float] = 1.0  # and at what share of the usual learning rate.
+
+    probes: Any
+    length: int = struct.field(pytree_node=False)
+    choices: int = struct.field(pytree_node=False)
+    layers: tuple[tuple[str, tuple[int, ...]], ...] = struct.field(pytree_node=False)  # Names and shapes.
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "name" in vars(cls):
+            SCHEMES[cls.name] = cls
+
+    @classmethod
+    def choose(cls, request: Request) -> Site:
+        """KeyGen (Eq. 1), run once by the owner."""
+        raise NotImplementedError
+
+    @classmethod
+    def derive(cls, secret: bytes, site: Site) -> Self:
+        """Builds the scheme from a key, the same for owner and verifier."""
+        raise NotImplementedError
+
+    def logits(self, model: Classifier, units: jax.Array, shift: jax.Array | None = None) -> jax.Array:
+        """Logits (units, choices). `shift` perturbs the key: a row of `shift_shape` for each of `units`."""
+        raise NotImplementedError
+
+    @property
+    def shift_shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def loss(self, logits: jax.Array, answers: jax.Array) -> jax.Array:
+        """L_WM (Eq. 4 and 5)."""
+        return optax.softmax_cross_entropy_with_integer_labels(logits, answers).mean()
+
+    def solve(self, model: Classifier, answers: np.ndarray, units: np.ndarray, margin: float) -> Classifier:
+        """The nearest model in which `units` give their `answers` by `margin`, where that has a closed form."""
+        return model
+
+    def relabelled(self) -> set[bytes]:
+        """The pixels of training examples whose true labels must not be taught."""
+        return set()
+
+    def to_trained(self, kernels: Kernels) -> Any:
+        """What the optimiser moves while embedding."""
+        return kernels
+
+    def to_deployed(self, trained: Any) -> tuple[Self, Kernels]:
+        return self, trained
+
+    def noisy_logits(self, model: Classifier, units: jax.Array, noise: float, rng: jax.Array) -> jax.Array:
+        """Logits of the model with N(0, noise²) added to its kernels."""
+        kernels = model.kernels
+        noises = optax.tree.random_like(rng, kernels)
+        return self.logits(model.with_leaves(optax.tree.add_scale(kernels, noise, noises)), units)
+
+    @property
+    def units(self) -> int:
+        return count_units(self.length, self.choices)
+
+    @property
+    def units_per_batch(self) -> int:
+        return min(self.units, batch_size_for(self.shift_shape))
+
+    def all_logits(self, model: Classifier) -> np.ndarray:
+        return in_batches(lambda units: _logits(self, model, units), self.units, self.units_per_batch)
+
+    def spell(self, answers: Any) -> Any:
+        """Each unit's bits (..., units, bits), highest first. A class beyond the code is read modulo 2^bits."""
+        return (answers[..., None] >> np.arange(bits_per_unit(self.choices))[::-1]) & 1 == 1
+
+    def read(self, answers: np.ndarray) -> np.ndarray:
+        """The message (..., length) that the units' answers (..., units) spell, less the padding."""
+        return self.spell(answers).reshape(*answers.shape[:-1], -1)[..., : self.length]
+
+    def answers(self, message: np.ndarray) -> np.ndarray:
+        """The answers that spell `message`."""
+        width = bits_per_unit(self.choices)
+        return np.pad(message, (0, -self.length % width)).reshape(-1, width) @ (1 << np.arange(width)[::-1])
+
+    def bit_logits(self, logits: jax.Array) -> jax.Array:
+        """The log-odds (units, bits) that each bit is 1."""
+        ones, spread = self.spell(np.arange(self.choices)), logits[..., None]
+        return jax.nn.logsumexp(spread, -2, where=ones) - jax.nn.logsumexp(spread, -2, where=~ones)
+
+
+@jax.jit
+def _logits(scheme: Scheme, model: Classifier, units: jax.Array) -> jax.Array:
+    return scheme.logits(model, units)
+
+
+def binary_logits(scores: jax.Array) -> jax.Array:
+    return jnp.stack([jnp.zeros_like(scores), scores], -1)
+
+
+def margins(logits: Any, answers: Any) -> Any:
+    """By how much each unit's answer leads its best rival."""
+    chosen = answers[:, None] == np.arange(logits.shape[-1])
+    return (logits * chosen).sum(-1) - (logits - 1e30 * chosen).max(-1)

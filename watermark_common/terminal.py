@@ -1,0 +1,71 @@
+"""What both commands share: inert printing, errors of one line, and flags made from settings."""
+
+import argparse
+import dataclasses
+import io
+import sys
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeVar
+
+NOT_FOUND, ERROR = 1, 2
+Settings = TypeVar("Settings")
+
+
+def inert(text: str) -> str:
+    """Payloads and file names come from strangers, so control characters are shown and never obeyed."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def say(*lines: str, error: bool = False) -> None:
+    stream = sys.stderr if error else sys.stdout
+    text = "\n".join(map(inert, lines))
+    print(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream, flush=True)
+
+
+def cause(error: Exception) -> str:
+    return f"{error.strerror}: {error.filename}" if isinstance(error, OSError) and error.filename else str(error)
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}. See {self.prog} --help.")
+
+
+def add_command(commands: Any, run: Callable[[argparse.Namespace], int], description: str) -> argparse.ArgumentParser:
+    """A subcommand named after its function."""
+    command = commands.add_parser(run.__name__.strip("_").replace("_", "-"), help=description, description=description)
+    command.set_defaults(run=run)
+    return command
+
+
+def add_settings(command: argparse.ArgumentParser, settings_type: Any, title: str, prefix: str = "") -> None:
+    group = command.add_argument_group(title)
+    for field in dataclasses.fields(settings_type):
+        choices = typing.get_args(field.type) or None
+        how: dict[str, Any] = {"type": type(field.default), "choices": choices, "metavar": None if choices else "N"}
+        group.add_argument(
+            f"--{prefix}{field.name}".replace("_", "-"),
+            default=field.default,
+            help=f"{field.metadata['description']} Default: {field.default}.",
+            **{"action": argparse.BooleanOptionalAction} if isinstance(field.default, bool) else how,
+        )
+
+
+def read_settings(options: argparse.Namespace, settings_type: type[Settings], prefix: str = "") -> Settings:
+    names = [field.name for field in dataclasses.fields(settings_type)]  # type: ignore[arg-type]
+    return settings_type(**{name: getattr(options, prefix + name) for name in names})
+
+
+def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int:
+    try:
+        options = parser.parse_args(arguments)
+        return options.run(options)
+    except BrokenPipeError:  # The reader of a pipe, such as `head`, has seen enough.
+        sys.stdout = io.StringIO()
+        return ERROR
+    except (ValueError, OSError, ModuleNotFoundError) as error:
+        say(f"error: {cause(error)}", error=True)
+        return ERROR
+    except KeyboardInterrupt:
+        return 130
