@@ -29,13 +29,20 @@ class EmbedSettings:
     steps: int = setting(0, "Steps in each attempt. 0 takes the scheme's own number.", low=0)
     attempts: int = setting(4, "Each further attempt weighs the mark more, until every bit has its margin.", low=1)
     learning_rate: float = setting(0.01, "Adam's peak step, as a share of each kernel's RMS.", low=0)
-    weight: float = setting(0.05, "λ of Eq. 2: the mark's loss against the distance from the clean model.", low=0)
+    weight: float = setting(0.025, "λ of Eq. 2: the mark's loss against the distance from the clean model.", low=0)
     batch_size: int = setting(64, "Examples a step. Half as many triggers join them.", low=2)
-    smooth: Rounds = setting("none", "Train under noise on the weights (Eq. 11) or on the key (Eq. 15).")
+    smooth: Literal["auto", "none", "pruning", "weights", "keys"] = setting(
+        "auto", "Train the mark under pruning (auto: for content), or noise on the weights (Eq. 11) or key (Eq. 15)."
+    )
     draws: int = setting(10, "P: draws of that noise in each step.", low=1, high=1000)
     seed: int = setting(0, "Seeds the order of the data.", low=0)
 
     __post_init__ = check_settings
+
+    @property
+    def rounds(self) -> Rounds:
+        """The vote that this training prepares for."""
+        return self.smooth if self.smooth in ("weights", "keys") else "none"  # type: ignore[return-value]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -40,7 +40,7 @@ class Goal(struct.PyTreeNode):
         if self.noise is None:
             logits = self.scheme.logits(model, units)[None]
         else:
-            logits = self.noise.vmapped(self.scheme, model, units, rng, jnp.arange(self.draws))
+            logits = self.noise.over_draws(self.scheme, model, units, rng, jnp.arange(self.draws))
         answers = self.answers[units]
         handicapped = self.sharpness * (logits - self.margin * jax.nn.one_hot(answers, self.scheme.choices))
         loss = jax.vmap(self.scheme.loss, (0, None))(handicapped, answers).mean() / self.sharpness

@@ -6,23 +6,11 @@ import numpy as np
 
 from capacity_jax.attacks.base import Situation
 from capacity_jax.classifiers.classifier import Classifier
-from capacity_jax.classifiers.wiring import Wiring, neuron_rows
+from capacity_jax.classifiers.pruning import Neurons
 
 _NEURON_SHARES = 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
 _WEIGHT_SHARES = 0.1, 0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.8, 0.9, 0.95
 _LEVELS = 127, 31, 15, 11, 7, 5, 4, 3, 2, 1  # On each side of zero: 127 is int8, and 7 is int4.
-
-
-def without_neurons(model: Classifier, wiring: Wiring, share: float) -> Classifier:
-    """Zeroes all weights into and out of the weakest `share` of each group of neurons, by L1 norm."""
-    kernels = {name: np.array(kernel) for name, kernel in model.kernels.items()}
-    for group in wiring.groups:
-        if members := [(name, axis) for name, axis in group if name in kernels]:
-            norms = [np.abs(neuron_rows(model.kernels[name], axis)).sum(1) for name, axis in members]
-            strengths = np.sum([norm / (norm.mean() + 1e-30) for norm in norms], 0)
-            for name, axis in members:
-                np.moveaxis(kernels[name], axis, 0)[np.argsort(strengths)[: round(share * len(strengths))]] = 0
-    return model.with_leaves(kernels)
 
 
 def without_weights(model: Classifier, share: float) -> Classifier:
@@ -44,7 +32,8 @@ def quantised(model: Classifier, levels: int) -> Classifier:
 
 
 def prune_neurons(situation: Situation) -> Iterator[Classifier]:
-    return (without_neurons(situation.model, situation.wiring, share) for share in _NEURON_SHARES)
+    neurons = Neurons.of(situation.model, situation.wiring)
+    return (neurons.prune(situation.model, share) for share in _NEURON_SHARES)
 
 
 def prune_weights(situation: Situation) -> Iterator[Classifier]:

@@ -148,7 +148,7 @@ def estimate_lengths(
         if place and checkpoints.latest_step(place / "marked") is not None:
             marked = model.with_leaves(checkpoints.restore_tree(place / "marked", "kernels"))
         else:
-            noise = key.noise(embedding.smooth)
+            noise = key.noise(embedding.rounds)
             marked = embed_bits(model, key.scheme, key.message, data, embedding, noise, progress=progress).model
             if place:
                 checkpoints.save(place / "marked", 0, {}, kernels=marked.kernels)

@@ -22,7 +22,7 @@ def embed(
     if model.fingerprint() != key.clean_model:
         raise ValueError("This key was made for other weights; make a key for this model.")
     model.count_classes(data.sample)
-    marked = embed_bits(model, key.scheme, key.message, data, settings, key.noise(settings.smooth), progress=progress)
+    marked = embed_bits(model, key.scheme, key.message, data, settings, key.noise(settings.rounds), progress=progress)
     marked.model.check_finite()
     if marked.short:
         raise ValueError(

@@ -24,7 +24,7 @@ from capacity_jax.settings import GeneratorSettings
 _BLOCK = 32  # Bits in one sample of the MLP, and triggers that share one draw of weight noise.
 _BATCH = 64
 _CALIBRATION_DRAWS, _CALIBRATIONS = 48, 3
-_FIRST_GAIN, _MOST_GAIN = 0.05, 0.5
+_FIRST_SIZE, _MOST_SIZE = 0.03, 0.25  # Root-mean-square shifts of a trigger, whose range is 1.
 
 
 def grid_shape(scheme: Scheme) -> tuple[int, ...]:
@@ -126,12 +126,14 @@ def _fit_triggers(
         shifts = np.einsum("ub,ubp->up", wanted[rng.integers(draws, size=_BATCH), units], least[units])
         return (shifts / (np.sqrt(np.mean(shifts**2)) + 1e-20)).reshape(-1, *grid_shape(scheme))
 
-    generator = KeyGenerator(fit(next_batch), jnp.full(scheme.units, _FIRST_GAIN))
+    params = fit(next_batch)
+    size = float(generate(params, grid_shape(scheme), jax.random.split(jax.random.key(0), _BATCH)).std())
+    generator = KeyGenerator(params, jnp.full(scheme.units, _FIRST_SIZE / size))
     # The decoder knows no trigger's own directions, so each gain is set by what its shifts really do.
     for calibration in range(_CALIBRATIONS):
         got = moves(generator, _CALIBRATION_DRAWS, calibration, np.arange(scheme.units))
         ratios = np.sqrt(wanted.var(0).mean(-1) / (got.var(0).mean(-1) + 1e-20))
-        generator = generator.replace(gains=np.minimum(generator.gains * np.clip(ratios, 0.2, 5), _MOST_GAIN))
+        generator = generator.replace(gains=np.minimum(generator.gains * np.clip(ratios, 0.2, 5), _MOST_SIZE / size))
     return generator
 
 

@@ -3,6 +3,7 @@
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
@@ -23,13 +24,30 @@ class Noise(struct.PyTreeNode):
         """How many rounds fit in memory at once."""
         return max(1, 4 * batch_size_for(scheme.shift_shape) // units) if scheme.shift_shape else 1000
 
-    def vmapped(
+    def over_draws(
         self, scheme: Scheme, model: Classifier, units: jax.Array, rng: jax.Array, draws: jax.Array
     ) -> jax.Array:
         return jax.vmap(lambda draw: self.logits(scheme, model, units, rng, draw))(draws)
 
 
-class WeightNoise(Noise):
+class ModelNoise(Noise):
+    """Noise that makes a new copy of the model for each round."""
+
+    def draws_per_chunk(self, scheme: Scheme, model: Classifier, units: int) -> int:
+        most = super().draws_per_chunk(scheme, model, units)
+        if not scheme.shift_shape:
+            return most
+        return 1 if _on_cpu() else min(most, max(1, _WEIGHTS_PER_CHUNK // sum(map(np.size, jax.tree.leaves(model)))))
+
+    def over_draws(
+        self, scheme: Scheme, model: Classifier, units: jax.Array, rng: jax.Array, draws: jax.Array
+    ) -> jax.Array:
+        if scheme.shift_shape and _on_cpu():
+            return jnp.stack([self.logits(scheme, model, units, rng, draw) for draw in draws])
+        return super().over_draws(scheme, model, units, rng, draws)
+
+
+class WeightNoise(ModelNoise):
     """MROV: independent N(0, sigma²) noise on every kernel."""
 
     sigma: float
@@ -37,14 +55,15 @@ class WeightNoise(Noise):
     def logits(self, scheme: Scheme, model: Classifier, units: jax.Array, rng: jax.Array, draw: jax.Array) -> jax.Array:
         return scheme.noisy_logits(model, units, self.sigma, jax.random.fold_in(rng, draw))
 
-    def draws_per_chunk(self, scheme: Scheme, model: Classifier, units: int) -> int:
-        copied = sum(map(np.size, jax.tree.leaves(model))) if scheme.shift_shape else 1
-        return min(super().draws_per_chunk(scheme, model, units), max(1, _WEIGHTS_PER_CHUNK // copied))
+
+def _on_cpu() -> bool:
+    """`vmap` over kernels makes grouped convolutions, which a CPU runs 4 to 20 times slower than plain ones."""
+    return jax.default_backend() == "cpu"
 
 
 @jax.jit
 def _chunk(noise: Noise, scheme: Scheme, model: Classifier, units: jax.Array, seed: int, draws: jax.Array) -> jax.Array:
-    return noise.vmapped(scheme, model, units, jax.random.key(seed), draws)
+    return noise.over_draws(scheme, model, units, jax.random.key(seed), draws)
 
 
 def round_logits(

@@ -78,6 +78,7 @@ class Scheme(struct.PyTreeNode):
     margin: ClassVar[float]  # By how many logits each unit's answer must lead, once embedded.
     steps: ClassVar[int]  # How long embedding takes,
     pace: ClassVar[float] = 1.0  # and at what share of the usual learning rate.
+    hardened: ClassVar[bool] = False  # Whether its mark can learn to survive pruned neurons at little cost.
 
     probes: Any
     length: int = struct.field(pytree_node=False)

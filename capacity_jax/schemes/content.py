@@ -13,6 +13,8 @@ _STAMP_SHARE, _STAMP_CELLS = 0.625, 5
 
 class Content(TriggerScheme):
     name = "content"
+    hardened = True
+    steps = 900
 
     @classmethod
     def make_triggers(cls, request: Request, count: int) -> list[np.ndarray]:

@@ -21,6 +21,8 @@ class MtlSign(TriggerScheme):
 
     name = "mtlsign"
     black_box = False
+    pace = 0.5
+    steps = 900
 
     head: jax.Array
 

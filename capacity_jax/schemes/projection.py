@@ -31,8 +31,8 @@ def _widest_layers(request: Request) -> list[str]:
 class ProjectionScheme(Scheme):
     """`probes` holds a matrix X for each layer, scaled so that the clean model's projections are about N(0, 1)."""
 
-    steps = 100
-    pace = 0.2  # `solve` has written the bits, and training only mends the outputs.
+    steps = 200
+    pace = 0.4  # `solve` has written the bits, and training only mends the outputs.
 
     @classmethod
     def choose(cls, request: Request) -> Site:

@@ -1,0 +1,43 @@
+"""Measures one of the tables in docs/model-results.md, and writes it as JSON. Run it again to resume.
+
+python -m experiments.capacity_checks --check=survival --checkpoint=runs/cifar --data=... --test_data=...
+"""
+
+import json
+from pathlib import Path
+
+from absl import flags
+
+from capacity_jax import load_data, load_model
+from capacity_jax.checks import marks
+from capacity_jax.checks.false_claims import count_false_claims
+from capacity_jax.schemes import SCHEMES
+from watermark_common.launch import launch
+
+_ON_MARKS = {check.__name__: check for check in (marks.survival, marks.keyed_attacks, marks.theorem_5)}
+CHECK = flags.DEFINE_enum("check", None, [*_ON_MARKS, "false_claims"], "What to measure.", required=True)
+MODEL = flags.DEFINE_string("model", "capacity_jax:SmallResNet", "The classifier's import path.")
+CHECKPOINT = flags.DEFINE_string("checkpoint", "runs/cifar", "Its clean weights.")
+DATA = flags.DEFINE_string("data", "tfds:cifar10:train", "Its training data.")
+TEST_DATA = flags.DEFINE_string("test_data", "tfds:cifar10:test", "The data that measures accuracy.")
+CHOSEN = flags.DEFINE_multi_enum("scheme", list(SCHEMES), list(SCHEMES), "A scheme to check; may be repeated.")
+SEEDS = flags.DEFINE_integer("seeds", 2, "keyed_attacks: attackers to try.", lower_bound=1)
+PAIRS = flags.DEFINE_integer("pairs", 1000, "false_claims: secrets for each scheme.", lower_bound=1)
+OUTPUT = flags.DEFINE_string("output", "runs/checks", "The folder for trial marks and the JSON file.")
+
+
+def main() -> None:
+    output = Path(OUTPUT.value)
+    if CHECK.value in _ON_MARKS:
+        given = load_model(CHECKPOINT.value, MODEL.value), load_data(DATA.value), load_data(TEST_DATA.value)
+        trials = (marks.Trial(*given, scheme, output / scheme, SEEDS.value) for scheme in CHOSEN.value)
+        record = {trial.scheme: _ON_MARKS[CHECK.value](trial) for trial in trials}
+    else:
+        record = count_false_claims(CHOSEN.value, PAIRS.value)
+    output.mkdir(parents=True, exist_ok=True)
+    (path := output / f"{CHECK.value}.json").write_text(json.dumps(record, indent=1) + "\n")
+    print(f"Wrote {path}.")
+
+
+if __name__ == "__main__":
+    launch(main)
