@@ -54,7 +54,7 @@ def embed_bits(
     """L_0 is the distance from the clean model's outputs, so no labels are needed, and no extra training hides F(L)."""
     answers, steps = scheme.answers(message), settings.steps or scheme.steps
     aim = scheme.margin + _HEADROOM
-    goal = Goal(scheme, answers, settings.weight, aim, noise=noise, draws=settings.draws)
+    goal = Goal(scheme, answers, settings.weight, aim, scheme.sharpness, noise=noise, draws=settings.draws)
     if settings.smooth == "pruning" or (settings.smooth == "auto" and scheme.hardened):
         goal = goal.replace(noise=_Pruning(Neurons.of(model, trace_wiring(model, data.sample))), draws=2)
     start = scheme.solve(model, answers, np.arange(scheme.units), aim)

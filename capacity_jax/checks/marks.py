@@ -94,10 +94,14 @@ def keyed_attacks(trial: Trial) -> dict[str, Any]:
     """The paper's attack beside ours, each at its best learning rate, at a drop of up to half a point."""
     key, marked = trial.mark()
     attacks, folder = ("adversarial-overwriting", "cheapest-bits"), trial.folder / "curves"
-    found = estimate(marked, key, trial.data, trial.test, attacks=attacks, seeds=trial.seeds, folder=folder, progress=True)
+    found = estimate(
+        marked, key, trial.data, trial.test, attacks=attacks, seeds=trial.seeds, folder=folder, progress=True
+    )
     return {
         attack: [
-            _tightness(dataclasses.replace(found, curves=tuple(c for c in found.under([attack]).curves if c.seed == seed)))
+            _tightness(
+                dataclasses.replace(found, curves=tuple(c for c in found.under([attack]).curves if c.seed == seed))
+            )
             for seed in range(trial.seeds)
         ]
         for attack in attacks

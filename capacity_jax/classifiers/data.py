@@ -136,7 +136,7 @@ def load_data(source: str | Path, image_size: int | None = None) -> Data:
     """
     if str(source).startswith("tfds:"):
         records = open_tfds(str(source))
-        label = records.dataset_info.features.get("label")
+        label = dict(records.dataset_info.features.items()).get("label")
         labels = None if label is None else [records[index]["label"] for index in range(len(records))]
         inputs = _stack(lambda index: records[index]["image"], len(records), image_size)
         return Data(inputs, labels, tuple(getattr(label, "names", ())))

@@ -76,6 +76,7 @@ class Scheme(struct.PyTreeNode):
     name: ClassVar[str]
     black_box: ClassVar[bool] = False
     margin: ClassVar[float]  # By how many logits each unit's answer must lead, once embedded.
+    sharpness: ClassVar[float] = 1.0  # How abruptly embedding stops pushing past that.
     steps: ClassVar[int]  # How long embedding takes,
     pace: ClassVar[float] = 1.0  # and at what share of the usual learning rate.
     hardened: ClassVar[bool] = False  # Whether its mark can learn to survive pruned neurons at little cost.

@@ -32,7 +32,8 @@ class ProjectionScheme(Scheme):
     """`probes` holds a matrix X for each layer, scaled so that the clean model's projections are about N(0, 1)."""
 
     steps = 200
-    pace = 0.4  # `solve` has written the bits, and training only mends the outputs.
+    sharpness = 4.0
+    pace = 0.25  # `solve` has written the bits, and training only mends the outputs.
 
     @classmethod
     def choose(cls, request: Request) -> Site:

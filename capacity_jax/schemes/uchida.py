@@ -8,7 +8,7 @@ from capacity_jax.schemes.projection import ProjectionScheme
 
 class Uchida(ProjectionScheme):
     name = "uchida"
-    margin = 2.0
+    margin = 1.5
 
     def activate(self, projections: jax.Array) -> jax.Array:
         return projections

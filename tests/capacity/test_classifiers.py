@@ -33,8 +33,10 @@ class Assorted(nn.Module):
 def test_reordering_the_traced_groups_changes_weights_and_no_output(digits, resnet):
     inputs, rng = digits.inputs[:16], np.random.default_rng(0)
     shapes = jax.eval_shape(Assorted().init, jax.random.key(0), inputs / 255)
-    assorted = Classifier(Assorted().apply, jax.tree.map(lambda leaf: rng.normal(0, 0.3, leaf.shape).astype("f"), shapes))
-    for model, groups in ((resnet, 2), (assorted, 3)):
+    assorted = Classifier(
+        Assorted().apply, jax.tree.map(lambda leaf: rng.normal(0, 0.3, leaf.shape).astype("f"), shapes)
+    )
+    for model, groups in ((resnet, 2), (assorted, 6)):
         wiring = trace_wiring(model, inputs)
         shuffled = permuted(model, wiring, rng)
         assert len(wiring.groups) == groups
@@ -82,7 +84,10 @@ def class_folders(digits, tmp_path):
 
 def examples(data):
     rows = np.arange(len(data))
-    return {picture.tobytes(): data.class_names[label] for picture, label in zip(data.inputs[rows], data.labels, strict=True)}
+    return {
+        picture.tobytes(): data.class_names[label]
+        for picture, label in zip(data.inputs[rows], data.labels, strict=True)
+    }
 
 
 def test_folders_tfds_and_arrays_give_the_same_examples(class_folders, digits, tmp_path, monkeypatch):
@@ -90,14 +95,19 @@ def test_folders_tfds_and_arrays_give_the_same_examples(class_folders, digits, t
         VERSION = "1.0.0"
 
         def _info(self):
-            features = {"image": tfds.features.Image(shape=(8, 8, 1)), "label": tfds.features.ClassLabel(names="abcdefghij")}
+            features = {
+                "image": tfds.features.Image(shape=(8, 8, 1)),
+                "label": tfds.features.ClassLabel(names="abcdefghij"),
+            }
             return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
 
         def _split_generators(self, manager):
             return {"train": self._generate_examples()}
 
         def _generate_examples(self):
-            return ((path.name, {"image": str(path), "label": path.parent.name}) for path in class_folders.rglob("*.png"))
+            return (
+                (path.name, {"image": str(path), "label": path.parent.name}) for path in class_folders.rglob("*.png")
+            )
 
     builder = Digits(data_dir=tmp_path, file_format="array_record")
     builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))

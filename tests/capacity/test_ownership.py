@@ -58,7 +58,14 @@ def test_triggers_chosen_to_spell_the_message_redraw_it(owned, innocent, digits)
 def test_a_key_or_identity_that_does_not_match_the_commitment_is_rejected(owned):
     key, marked = owned("uchida")
     sites = [dataclasses.replace(key.site, length=127), dataclasses.replace(key.site, layers=key.site.layers[::-1])]
-    changes = {"secret": secret(1), "identity": b"Eve", "scheme_name": "stdm", "clean_model": "0", "sigma": 1, "rounds": 3}
+    changes = {
+        "secret": secret(1),
+        "identity": b"Eve",
+        "scheme_name": "stdm",
+        "clean_model": "0",
+        "sigma": 1,
+        "rounds": 3,
+    }
     for name, value in [*changes.items(), *(("site", site) for site in sites)]:
         with pytest.raises(ValueError, match="does not match the commitment"):
             verify(dataclasses.replace(key, **{name: value}), marked, key.commitment)
@@ -173,7 +180,11 @@ def test_labels_from_a_spreadsheet_give_the_same_verdict(header, row, remote, tm
 )
 def test_bad_label_rows_are_named(last, message, remote, tmp_path):
     key, _, rows = remote
-    lines = ["trigger,label", *(f"{name},{label}" for name, label in rows[:-1]), last.format(first=rows[0][0], last=rows[-1][0])]
+    lines = [
+        "trigger,label",
+        *(f"{name},{label}" for name, label in rows[:-1]),
+        last.format(first=rows[0][0], last=rows[-1][0]),
+    ]
     (tmp_path / "labels.csv").write_text("\n".join(lines))
     with pytest.raises(ValueError, match=message):
         verify(key, tmp_path / "labels.csv", key.commitment)

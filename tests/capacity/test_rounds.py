@@ -9,7 +9,7 @@ from capacity_jax import GeneratorSettings, certify, export_triggers, verify
 from capacity_jax.rounds import voting
 from capacity_jax.rounds.generator import fit_generator
 from capacity_jax.rounds.literal import fit_literal_generator
-from capacity_jax.rounds.voting import WeightNoise, majority, read_bits, round_logits
+from capacity_jax.rounds.voting import WeightNoise, majority, round_logits
 from capacity_jax.schemes import Scheme
 
 
@@ -46,21 +46,28 @@ def test_theorem_5_the_vae_matches_the_exact_bias_shift(owned):
     key, marked = owned("uchida")
     generator = fit_generator(key.scheme, marked, key.sigma, GeneratorSettings(samples=2000, steps=300))
     plain = key.scheme.all_logits(marked)[:, 1]
-    exact, fitted = (round_logits(key.scheme, marked, noise, 400)[..., 1] - plain for noise in (key.noise("weights"), generator))
+    exact, fitted = (
+        round_logits(key.scheme, marked, noise, 400)[..., 1] - plain for noise in (key.noise("weights"), generator)
+    )
     np.testing.assert_allclose(fitted[::2], -fitted[1::2], atol=1e-5)
     assert stats.ks_2samp(exact.ravel(), fitted.ravel()).statistic < 0.02
 
 
 def test_a_trigger_generator_moves_logits_as_much_as_weight_noise(owned, clean):
     key, _ = owned("content", "keys")
-    exact, fitted = (key.scheme.bit_logits(round_logits(key.scheme, clean, key.noise(kind), 200, 9)) for kind in ("weights", "keys"))
+    exact, fitted = (
+        key.scheme.bit_logits(round_logits(key.scheme, clean, key.noise(kind), 200, 9)) for kind in ("weights", "keys")
+    )
     assert np.median(fitted.var(0).sum(-1) / exact.var(0).sum(-1)) == pytest.approx(1, abs=0.3)
 
 
-def test_equation_13_as_printed_leaks_the_message_into_an_innocent_model(owned, innocent):
+def test_equation_13_as_printed_spells_the_message_on_an_innocent_model(owned, innocent):
     key, marked = owned("uchida")
-    literal = fit_literal_generator(key.scheme, marked, key.message, 10 * key.sigma, GeneratorSettings(samples=200, steps=200))
-    assert np.mean(read_bits(key.scheme, innocent, literal) != key.message) > 0.6
+    literal = fit_literal_generator(
+        key.scheme, marked, key.message, 10 * key.sigma, GeneratorSettings(samples=200, steps=200)
+    )
+    shifts = round_logits(key.scheme, innocent, literal, 20)[..., 1] - key.scheme.all_logits(innocent)[:, 1]
+    assert np.median(np.abs(np.mean((shifts > 0) == key.message, 1) - 0.5)) > 0.45
 
 
 def test_the_committed_generator_makes_no_false_claim(owned, innocent):
@@ -76,13 +83,18 @@ def test_a_remote_suspect_votes_as_a_local_one(owned, innocent, tmp_path):
     header, *rows = (tmp_path / "asked/labels.csv").read_text().split()
     labels = innocent.predict(np.load(tmp_path / "asked/triggers.npy"))
     (tmp_path / "labels.csv").write_text("\n".join([header, *map("{}{}".format, rows, labels)]))
-    first, *others = (verify(key, each, key.commitment, vote="keys") for each in (innocent, innocent.predict, tmp_path / "labels.csv"))
+    first, *others = (
+        verify(key, each, key.commitment, vote="keys") for each in (innocent, innocent.predict, tmp_path / "labels.csv")
+    )
     assert others == [first, first]
 
 
 def test_no_bit_is_certified_beyond_its_true_distance_to_the_boundary(owned):
     key, marked = owned("uchida")
-    lengths = [np.linalg.norm(matrix, axis=1) / np.sqrt(layer.shape[-1]) for matrix, layer in zip(key.scheme.probes, key.site.layers, strict=True)]
+    lengths = [
+        np.linalg.norm(matrix, axis=1) / np.sqrt(layer.shape[-1])
+        for matrix, layer in zip(key.scheme.probes, key.site.layers, strict=True)
+    ]
     distances = np.abs(key.scheme.all_logits(marked)[:, 1]) / np.concatenate(lengths)
     radii = certify(dataclasses.replace(key), marked)
     assert (radii > 0).all()
