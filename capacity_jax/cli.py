@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import logging
 import math
 import sys
 import typing
@@ -12,8 +11,7 @@ from typing import Any
 
 import capacity_jax
 from capacity_jax.settings import SIGNIFICANCE, AttackSettings, EmbedSettings, GeneratorSettings, Rounds
-from watermark_common.memory import keep_freed_memory
-from watermark_common.terminal import Parser, add_command, add_settings, run_command, say
+from watermark_common.terminal import Parser, add_command, add_settings, on_demand, run_command, say
 
 _SCHEMES = "uchida (default), stdm or mtlsign read weights; content, exponential or frontier need only labels"
 _SOURCES = "a folder of pictures, an .npz file of inputs and labels, or tfds:NAME[:SPLIT]"
@@ -27,23 +25,10 @@ def _plan(options: argparse.Namespace) -> int:
         say("No length will do: marking alone would cost the whole allowed drop.")
     else:
         say(
-            f"At least {math.ceil(plan.exact)} bits ({plan.exact:.2f} by exact entropy, {plan.closed_form:.2f} by Eq. 20).",
+            f"At least {math.ceil(plan.exact)} bits. The paper's Eq. 20, a rougher sum, gives {plan.closed_form:.1f}.",
             "That is necessary, not sufficient, and for an attacker without the key. `capacity estimate` measures it.",
         )
     return 0
-
-
-def _on_demand(name: str) -> Callable[[argparse.Namespace], int]:
-    def run(options: argparse.Namespace) -> int:
-        from capacity_jax import commands
-
-        logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax narrates every save.
-        sys.path.append(str(Path.cwd()))  # For the user's own model.
-        keep_freed_memory()
-        return getattr(commands, name)(options)
-
-    run.__name__ = name
-    return run
 
 
 def _list_of(convert: Callable[[str], Any]) -> Callable[[str], list[Any]]:
@@ -117,7 +102,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, dest="command")
 
     def add(name: str, description: str) -> argparse.ArgumentParser:
-        return add_command(commands, _on_demand(name), description)
+        return add_command(commands, on_demand("capacity_jax.commands", name), description)
 
     plan = add_command(commands, _plan, "Work out the shortest message for an identity, from theory alone.")
     plan.add_argument("--identity-bits", type=int, required=True, metavar="J")
@@ -156,6 +141,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    sys.path.append(str(Path.cwd()))  # For the user's own model.
     return run_command(_parser(), arguments)
 
 

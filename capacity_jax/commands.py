@@ -75,9 +75,7 @@ def embed(options: argparse.Namespace) -> int:
     say(f"Wrote {options.output}, which reads back with {verdict.errors} errors in {verdict.length} bits.")
     inputs = (test or data.take(np.random.default_rng(0).permutation(len(data))[:_EXAMPLES_COMPARED])).inputs
     before, after = clean.predict(inputs), marked.predict(inputs)
-    say(
-        f"Its class changed for {np.mean(before != after):.2%} of {len(inputs)} {'test' if test else 'training'} inputs."
-    )
+    say(f"Its class changed for {np.mean(before != after):.2%} of {len(inputs)} inputs.")
     if test:
         drop, error = paired_drop(before == labels, after == labels)
         say(f"Accuracy is {np.mean(after == labels):.2%}, a cost of {100 * drop:.2f} ± {100 * error:.2f} points.")
@@ -96,10 +94,8 @@ def verify(options: argparse.Namespace) -> int:
     needs_code = options.align_to or (options.checkpoint and key.scheme.shift_shape)
     if needs_code and not options.model:
         raise ValueError(f"{'Aligning' if options.align_to else f'The {key.scheme_name} scheme'} needs --model too.")
-    if options.checkpoint:
-        suspect = load_model(options.checkpoint, options.model)
-    else:
-        suspect = options.labels or import_callable(options.predict)
+    remote = options.labels or (options.predict and import_callable(options.predict))
+    suspect = remote or load_model(options.checkpoint, options.model)
     verdict = capacity_jax.verify(
         key,
         suspect,
@@ -119,9 +115,7 @@ def verify(options: argparse.Namespace) -> int:
 
 def export_triggers(options: argparse.Namespace) -> int:
     count = capacity_jax.export_triggers(Key.load(options.key), options.output, options.vote)
-    say(
-        f"Wrote {count} triggers to {options.output}. Put the suspect's class for each in {options.output / 'labels.csv'}."
-    )
+    say(f"Wrote {count} triggers to {options.output}. Put the suspect's class for each in its labels.csv.")
     return 0
 
 

@@ -11,8 +11,13 @@ Rounds = Literal["none", "weights", "keys"]
 SIGNIFICANCE = 1e-12
 
 
+class _Checked:
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainingSettings:
+class TrainingSettings(_Checked):
     epochs: int = setting(20, "Passes over the data.", low=1)
     batch_size: int = setting(128, "Examples a step.", low=1)
     learning_rate: float = setting(6e-3, "AdamW's peak rate.", low=0)
@@ -21,11 +26,9 @@ class TrainingSettings:
     mirror: bool = setting(True, "Mirror half of the pictures.")
     seed: int = setting(0, "Seeds the weights and the order of the data.", low=0)
 
-    __post_init__ = check_settings
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EmbedSettings:
+class EmbedSettings(_Checked):
     steps: int = setting(0, "Steps in each attempt. 0 takes the scheme's own number.", low=0)
     attempts: int = setting(4, "Each further attempt weighs the mark more, until every bit has its margin.", low=1)
     learning_rate: float = setting(0.01, "Adam's peak step, as a share of each kernel's RMS.", low=0)
@@ -37,8 +40,6 @@ class EmbedSettings:
     draws: int = setting(10, "P: draws of that noise in each step.", low=1, high=1000)
     seed: int = setting(0, "Seeds the order of the data.", low=0)
 
-    __post_init__ = check_settings
-
     @property
     def rounds(self) -> Rounds:
         """The vote that this training prepares for."""
@@ -46,16 +47,14 @@ class EmbedSettings:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GeneratorSettings:
+class GeneratorSettings(_Checked):
     samples: int = setting(10_000, "Q: draws of weight noise that the key generator learns from.", low=2, high=10**6)
     steps: int = setting(1000, "The VAE's training steps.", low=1)
     seed: int = setting(0, "Seeds the noise and the VAE.", low=0)
 
-    __post_init__ = check_settings
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class AttackSettings:
+class AttackSettings(_Checked):
     steps: int = setting(300, "The most steps that an attack takes.", low=1)
     data_share: float = setting(0.1, "The share of the training data that the attacker holds.", low=1e-9, high=1)
     overwrite_weight: float = setting(0.1, "λ of Table 1.", low=0)
@@ -63,5 +62,3 @@ class AttackSettings:
     drop_limit: float = setting(0.1, "An attack stops once it has cost this much accuracy.", low=0, high=1)
     capacity_floor: float = setting(1.0, "It also stops once it leaves this many bits at no clear cost.", low=0)
     adaptive: bool = setting(True, "An attacker with the key also knows the vote, and aims at that.")
-
-    __post_init__ = check_settings

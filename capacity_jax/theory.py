@@ -54,7 +54,7 @@ def plan_length(identity_bits: int, max_drop: float, classes: int, samples: int)
         return capacity_bound(max(drop_left, 0) / (2 * wrong_share), length) - identity_bits  # Eq. 17
 
     p, q = bits_in_data * (wrong_share - max_drop), -wrong_share * bits_in_data * math.sqrt(identity_bits)
-    # Eq. 20 is the positive root of x³ + px + q. Cardano's form cancels badly for large data sets, so it is found directly.
+    # Eq. 20 is the positive root of x³ + px + q. As printed, it cancels badly for large data sets.
     root = np.roots([1, 0, p, q]).real.max()
     return Plan(float(root**2), float(optimize.brentq(spare_bits, identity_bits, ruinous, xtol=1e-10, maxiter=500)))
 

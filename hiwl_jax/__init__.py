@@ -1,10 +1,6 @@
 """HiWL invisible image watermarks: make a residual once, add it to any image, and read it back after edits."""
 
-from hiwl_jax.geometry.search import Sighting
-from hiwl_jax.model import Model, load
-from hiwl_jax.pictures.reading import Reading
-from hiwl_jax.pictures.watermarker import Watermarker
-from hiwl_jax.pixels import add_residual
-from watermark_common.keys import load_key
+import lazy_loader
 
-__all__ = ["Model", "Reading", "Sighting", "Watermarker", "add_residual", "load", "load_key"]
+# The names in __init__.pyi load on first use, so that the command starts without JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

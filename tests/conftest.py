@@ -12,6 +12,12 @@ def compile_once(tmp_path_factory):
     jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
 
 
+@pytest.fixture(autouse=True)
+def leave_the_process_alone(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setattr("watermark_common.terminal.prepare_process", lambda: None)
+
+
 @pytest.fixture(scope="session")
 def crops():
     """Eight 128 x 128 crops of scikit-image's public-domain and CC0 photos."""

@@ -18,17 +18,46 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
         raise FileExistsError(f"{path} exists; pass --overwrite to replace it.")
 
 
-def write_new(path: Path, data: bytes, overwrite: bool = False, *, private: bool = False) -> None:
-    partial, mode = _partial_name(path), 0o600 if private else 0o666
+def _write_all(descriptor: int, data: bytes, durable: bool) -> None:
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(data)
+    if durable:
+        os.fsync(descriptor)
+
+
+def _write_then_name(path: Path, data: bytes, mode: int, durable: bool) -> bool:
+    """On Linux a file can be written before it has a name, so that even a killed process leaves nothing behind."""
     try:
-        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        refuse_existing(path, overwrite)
-        partial.replace(path)
+        descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, mode)
+    except (AttributeError, OSError):
+        return False
+    try:
+        _write_all(descriptor, data, durable)
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # No /proc, or no links on this disk.
+            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+            return True
+        return False
     finally:
+        os.close(descriptor)
+
+
+def write_new(path: Path, data: bytes, overwrite: bool = False, *, mode: int = 0o666, durable: bool = True) -> None:
+    """A file that replaces another is always `durable`: on the disk before the old one goes."""
+    refuse_existing(path, overwrite)
+    partial, replacing = _partial_name(path), overwrite and os.path.lexists(path)
+    try:
+        if not _write_then_name(partial if replacing else path, data, mode, durable or replacing):
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                _write_all(file.fileno(), data, durable or replacing)
+            refuse_existing(path, overwrite)
+        elif not replacing:
+            return
+        partial.replace(path)
+    except BaseException as error:
         partial.unlink(missing_ok=True)
+        if isinstance(error, OSError) and error.errno:
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
 
 
 def refuse_used_folder(path: Path) -> None:

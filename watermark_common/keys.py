@@ -55,6 +55,8 @@ def create_key_file(path: Path) -> None:
 
 def load_key(path: str | os.PathLike[str]) -> bytes:
     """Reads a key file. Spaces, line ends and byte-order marks around the key do not matter."""
+    if re.search(rf"{_PREFIX}|^[0-9a-f]{{{2 * KEY_BYTES}}}$", str(path), re.IGNORECASE) and not Path(path).exists():
+        raise ValueError("Got a key itself; expected the name of its file.")  # Any other error would repeat it.
     with Path(path).open("rb") as file:
         content = file.read(_LONGEST_FILE).replace(b"\0", b"")  # The key is ASCII, so this also reads UTF-16.
     found = re.findall(rb"%s\s*([0-9a-f]{%d})\b" % (_PREFIX.encode(), 2 * KEY_BYTES), content, re.IGNORECASE)

@@ -2,13 +2,18 @@
 
 import argparse
 import dataclasses
+import importlib
 import io
+import re
 import sys
 import typing
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
+from watermark_common.process import prepare_process
+
 NOT_FOUND, ERROR = 1, 2
+_KEY = re.compile(r"(watermark-key-\d+:)\s*\w+", re.IGNORECASE)  # In case one is pasted where it does not belong.
 Settings = TypeVar("Settings")
 
 
@@ -19,7 +24,7 @@ def inert(text: str) -> str:
 
 def say(*lines: str, error: bool = False) -> None:
     stream = sys.stderr if error else sys.stdout
-    text = "\n".join(map(inert, lines))
+    text = _KEY.sub(r"\1…", "\n".join(map(inert, lines)))
     print(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream, flush=True)
 
 
@@ -37,6 +42,17 @@ def add_command(commands: Any, run: Callable[[argparse.Namespace], int], descrip
     command = commands.add_parser(run.__name__.strip("_").replace("_", "-"), help=description, description=description)
     command.set_defaults(run=run)
     return command
+
+
+def on_demand(module: str, name: str) -> Callable[[argparse.Namespace], int]:
+    """A command that loads JAX, and the function `name` of `module`, only when it runs."""
+
+    def run(options: argparse.Namespace) -> int:
+        prepare_process()
+        return getattr(importlib.import_module(module), name)(options)
+
+    run.__name__ = name
+    return run
 
 
 def add_settings(command: argparse.ArgumentParser, settings_type: Any, title: str, prefix: str = "") -> None:

@@ -67,7 +67,7 @@ class Classifier(struct.PyTreeNode):
         leaves = named_leaves(self.params).items()
         return {name: jnp.asarray(leaf, jnp.float32) for name, leaf in leaves if _is_kernel(leaf)}
 
-    def with_leaves(self, changed: Kernels) -> Self:
+    def with_leaves(self, changed: dict[str, Any]) -> Self:
         """The model with some arrays replaced, each rounded to the type in which it is deployed."""
         leaves = named_leaves(self.params).items()
         replaced = [changed[name].astype(leaf.dtype) if name in changed else leaf for name, leaf in leaves]
@@ -82,7 +82,7 @@ class Classifier(struct.PyTreeNode):
             raise ValueError(
                 f"The model does not run on these weights and inputs of shape {inputs.shape[1:]}: {cause}"
             ) from error
-        shape = getattr(logits, "shape", ())
+        shape: tuple[int, ...] = getattr(logits, "shape", ())
         if len(shape) != 2 or shape[0] != len(inputs) or shape[1] < 2:
             got = f"shape {shape}" if shape else f"a {type(logits).__name__}"
             raise ValueError(f"The model returned {got}; expected logits of shape ({len(inputs)}, classes), 2 or more.")

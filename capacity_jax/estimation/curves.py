@@ -75,7 +75,7 @@ class Curve(NamedTuple):
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
-        return cls(**record | {"points": [Point(**point) for point in record["points"]]})
+        return cls(**record)._replace(points=[Point(**point) for point in record["points"]])
 
 
 class Spread(NamedTuple):

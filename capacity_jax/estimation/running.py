@@ -91,7 +91,7 @@ def estimate(
         return paired_drop(right, attacked.predict(test_data.inputs) == labels)
 
     def run(name: str, rate: float | None, seed: int | None) -> Curve:
-        path = folder and Path(folder, f"{name}-{rate}-{seed}.json" if rate else f"{name}.json")
+        path = None if folder is None else Path(folder, f"{name}-{rate}-{seed}.json" if rate else f"{name}.json")
         if path and path.exists():
             return Curve.from_json(json.loads(path.read_bytes()))
         rng = np.random.default_rng(seed or 0)
@@ -142,7 +142,7 @@ def estimate_lengths(
     for length in sorted(set(lengths)):
         secret = hashlib.sha256(f"trial {scheme} {length} {embedding.seed}".encode()).digest()
         key = keygen(model, data, b"\0", scheme, length=length, generator=generator, secret=secret, progress=progress)
-        place = folder and Path(folder, f"length-{length}")
+        place = None if folder is None else Path(folder, f"length-{length}")
         if place:
             _claim_folder(place / "marked", {"key": key.commitment} | dataclasses.asdict(embedding))
         if place and checkpoints.latest_step(place / "marked") is not None:

@@ -34,7 +34,7 @@ def _rescaled(kernel: np.ndarray, clean: np.ndarray, axes: list[int]) -> np.ndar
 def align(suspect: Classifier, clean: Classifier, wiring: Wiring, rescale: tuple[str, ...] = ()) -> Classifier:
     """`suspect` with its neurons in the clean model's order, which changes none of its outputs.
 
-    The kernels in `rescale` also get the clean signs and lengths. That is only for reading weights: it does change outputs.
+    The kernels in `rescale` also get the clean signs and lengths. That changes outputs, so it is only for reading.
     """
     leaves, references = named_leaves(suspect.params), clean.kernels
     # In order of use, a group's first kernel has its other axes in place already.

@@ -38,9 +38,7 @@ def _check_claim(scheme: str, identity: bytes, length: int, noise: float, rounds
         raise ValueError(f"The scheme is {scheme!r}; expected one of {', '.join(sorted(SCHEMES))}.")
     shortest = max(SHORTEST_LENGTH, shortest_message(len(identity)))
     if not shortest <= length <= LONGEST_LENGTH:
-        raise ValueError(
-            f"The length is {length}; expected {shortest} to {LONGEST_LENGTH} bits for an identity of {8 * len(identity)}."
-        )
+        raise ValueError(f"The length is {length}; expected {shortest} to {LONGEST_LENGTH} bits for this identity.")
     if not 0 < noise < math.inf or not 1 <= rounds <= _MOST_ROUNDS:
         raise ValueError(
             f"Got noise {noise} and {rounds} rounds; expected noise above 0, and 1 to {_MOST_ROUNDS} rounds."

@@ -47,7 +47,7 @@ def digest(claim: dict[str, Any]) -> bytes:
 
 def write(path: Path, record: dict[str, Any]) -> None:
     refuse_existing_key(path)
-    write_new(path, json.dumps({"format": _FORMAT} | record, indent=1).encode(), private=True)
+    write_new(path, json.dumps({"format": _FORMAT} | record, indent=1).encode(), mode=0o600)
 
 
 def refuse_existing_key(path: Path) -> None:

@@ -26,7 +26,7 @@ def embed(
     marked.model.check_finite()
     if marked.short:
         raise ValueError(
-            f"{marked.short} of the mark's {key.scheme.units} parts lack their margin after {settings.attempts} attempts. "
+            f"{marked.short} of {key.scheme.units} bits or triggers lack their margin. "
             "Use more steps or a higher learning rate, or a key with fewer bits."
         )
     return marked.model

@@ -85,7 +85,8 @@ def read_labels(key: Key, path: Path, vote: Rounds) -> np.ndarray:
     """The classes (rounds, triggers) in a filled-in `labels.csv`."""
     rounds = _count_rounds(key, vote)
     labels: dict[str, int | None] = dict.fromkeys(_names(key, rounds))
-    for line, (trigger, label) in read_table(path, ("trigger", "label")):
+    for line, row in read_table(path, ("trigger", "label")):
+        trigger, label = row["trigger"], row["label"]
         name, where = re.split(r"[/\\]", trigger)[-1].lower().removesuffix(".png"), f"{path}, line {line}"
         if name not in labels:
             raise ValueError(f"{where}: {trigger!r} is not a trigger of this key, with this vote.")

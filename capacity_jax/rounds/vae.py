@@ -67,6 +67,6 @@ def fit_decoder(next_batch: Callable[[], np.ndarray], steps: int, seed: int, pro
     return {"params": params["params"]["decoder"]}
 
 
-def generate(params: Any, shape: tuple[int, ...], rngs: jax.Array) -> jax.Array:
+def generate(params: Any, shape: tuple[int, ...], rngs: jax.Array) -> Any:
     """G(z), with a standard normal z from each of `rngs`."""
     return Decoder(shape).apply(params, jax.vmap(functools.partial(jax.random.normal, shape=(_LATENT,)))(rngs))

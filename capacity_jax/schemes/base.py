@@ -109,7 +109,7 @@ class Scheme(struct.PyTreeNode):
     def shift_shape(self) -> tuple[int, ...]:
         raise NotImplementedError
 
-    def loss(self, logits: jax.Array, answers: jax.Array) -> jax.Array:
+    def loss(self, logits: Any, answers: Any) -> jax.Array:
         """L_WM (Eq. 4 and 5)."""
         return optax.softmax_cross_entropy_with_integer_labels(logits, answers).mean()
 
@@ -158,7 +158,7 @@ class Scheme(struct.PyTreeNode):
         width = bits_per_unit(self.choices)
         return np.pad(message, (0, -self.length % width)).reshape(-1, width) @ (1 << np.arange(width)[::-1])
 
-    def bit_logits(self, logits: jax.Array) -> jax.Array:
+    def bit_logits(self, logits: Any) -> jax.Array:
         """The log-odds (units, bits) that each bit is 1."""
         ones, spread = self.spell(np.arange(self.choices)), logits[..., None]
         return jax.nn.logsumexp(spread, -2, where=ones) - jax.nn.logsumexp(spread, -2, where=~ones)

@@ -36,7 +36,7 @@ class Exponential(TriggerScheme):
         return {trigger.tobytes() for trigger in np.asarray(self.probes)}
 
     def to_trained(self, kernels: Kernels) -> Kernels:
-        """Training starts from the kernels whose weighted form is the clean model, so weighting itself costs nothing."""
+        """Training starts from the kernels whose weighted form is the clean model, so weighting costs nothing."""
         return jax.tree.map(_unweighted, kernels)
 
     def to_deployed(self, trained: Kernels) -> tuple[Self, Kernels]:

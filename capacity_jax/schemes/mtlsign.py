@@ -60,7 +60,7 @@ class MtlSign(TriggerScheme):
 
 
 class TrainedHeadMtlSign(MtlSign):
-    """The original, whose head trains with the model. It is for experiments: no key can name it, so it has no verdict."""
+    """The original, whose head trains with the model. For experiments only: no key can name it."""
 
     def to_trained(self, kernels: Kernels) -> Any:
         return kernels, self.head

@@ -1,112 +1,105 @@
-"""Marking picture files: each is saved as it came, read back, and only then given its name."""
+"""Marking and reading files on disk, many at a time, in bounded memory."""
 
-import io
+import contextlib
+import os
+import stat
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from PIL import Image, JpegImagePlugin, PngImagePlugin
-
-from hiwl_jax.pictures.payload import Payload
-from hiwl_jax.pictures.watermarker import MOST_STRENGTH, Watermarker
+from hiwl_jax import formats
+from hiwl_jax.formats.picture import Frame
+from hiwl_jax.pictures.jobs import Job
+from hiwl_jax.pictures.watermarker import Watermarker
+from hiwl_jax.pixels import add_residual
+from hiwl_jax.threads import Budget, lazy_map
 from watermark_common.files import refuse_existing, write_new
-from watermark_common.images import list_images, open_image
 
-_FORMATS = {
-    ".bmp": "BMP",
-    ".jpeg": "JPEG",
-    ".jpg": "JPEG",
-    ".png": "PNG",
-    ".tif": "TIFF",
-    ".tiff": "TIFF",
-    ".webp": "WEBP",
-}
-_STRENGTH_STEPS = 1, 1.4, 2, 2.8
-_BITS_PER_SAMPLE = 258
+_LARGEST_FILE = 1 << 31
+_BYTES_PER_PIXEL = 10
+_MEMORY = Budget(3 << 30)  # However many cores there are, large pictures take turns within this.
 
 
-def gather(inputs: list[Path], skipped: Path | None = None) -> list[tuple[Path, Path]]:
-    """Each picture that the files and folders hold, with its path relative to the input that held it."""
-    found = []
-    for path in inputs:
-        if not path.is_dir():
-            found.append((path, Path(path.name)))
-            continue
-        inside = skipped is not None and path.resolve() in skipped.resolve().parents
-        for each in list_images(path):
-            if not (inside and skipped and skipped.resolve() in each.resolve().parents):
-                found.append((each, each.relative_to(path)))
-    return found
+class Outcome(NamedTuple):
+    done_before: bool
+    notes: tuple[str, ...] = ()
 
 
-def plan_outputs(inputs: list[Path], output: Path) -> list[tuple[Path, Path]]:
-    """Pairs of source and target. `output` is a file if it has a picture's extension, and otherwise a folder."""
-    sources = gather(inputs, skipped=output)
-    if output.suffix.lower() in Image.registered_extensions() and not output.is_dir():
-        if len(inputs) > 1 or inputs[0].is_dir():
-            raise ValueError(f"--output {output} names one file; for several pictures, name a folder.")
-        return [(inputs[0], output)]
-    claimed: dict[str, Path] = {}
-    for source, relative in sources:
-        # Many disks ignore case.
-        if (rival := claimed.setdefault(str(relative).casefold(), source)) != source:
-            raise ValueError(f"{rival} and {source} would both be saved as {output / relative}; mark them separately.")
-    return [(source, output / relative) for source, relative in dict.fromkeys(sources)]
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[bytes]:
+    """A picture file's bytes, once there is room to decode them."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
+        raise ValueError("It is not an ordinary file.")
+    if status.st_size > _LARGEST_FILE:
+        raise ValueError(f"It is over {_LARGEST_FILE >> 30} GB, which is the limit.")
+    with path.open("rb", buffering=0) as file:
+        if formats.sniff(start := file.read(formats.SNIFFED_BYTES)) is None:
+            formats.inspect(start)  # Raises, and spares reading a large file that is something else.
+        file.seek(0)
+        data = file.read()
+    _, (width, height, frames) = formats.inspect(data)
+    with _MEMORY.reserve(_BYTES_PER_PIXEL * width * height * frames):
+        yield data
 
 
-def _check_keepable(data: bytes, image: Image.Image) -> None:
-    if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
-        raise ValueError("It has several frames or pages, and only still pictures can be marked.")
-    depth = data[24] if image.format == "PNG" else max(getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE, [8]))
-    if depth > 8:
-        raise ValueError(f"It has {depth} bits a sample, and marking keeps only 8. Export an 8-bit copy.")
+def _format_for(source: Path, target: Path) -> str | None:
+    """A new extension asks for a new format. Otherwise the content decides, whatever the name says."""
+    return None if target.suffix.lower() == source.suffix.lower() else formats.EXTENSIONS.get(target.suffix.lower())
 
 
-def _save_options(data: bytes, image: Image.Image, format: str) -> dict[str, Any]:
-    options = {
-        name: image.info[name] for name in ("icc_profile", "exif", "xmp", "dpi", "comment") if image.info.get(name)
-    }
-    if format == "JPEG" and isinstance(image, JpegImagePlugin.JpegImageFile):
-        sampling, progressive = JpegImagePlugin.get_sampling(image), "progressive" in image.info
-        return options | {"qtables": image.quantization, "subsampling": sampling, "progressive": progressive}
-    if format == "PNG" and isinstance(image, PngImagePlugin.PngImageFile):
-        options["pnginfo"] = PngImagePlugin.PngInfo()
-        for name, text in image.text.items():
-            options["pnginfo"].add_text(name, text)
-    if format == "WEBP":
-        lossy = image.format in ("JPEG", "MPO") or (image.format == "WEBP" and b"VP8L" not in data)
-        options |= {"quality": 92, "lossless": not lossy, "exact": True}
-    if format == "TIFF":
-        options["compression"] = "tiff_adobe_deflate"
-    return options | {"quality": 95} if format == "JPEG" else options
+def _save(source: Path, target: Path, data: bytes, overwrite: bool) -> None:
+    # A copy of a private picture stays private. The original still exists, so a new file need not wait for the disk.
+    write_new(target, data, overwrite, mode=source.stat().st_mode & 0o666 | stat.S_IWUSR, durable=False)
 
 
-def embed_file(
-    marker: Watermarker, source: Path, target: Path, payload: Payload, *, strength: float, verify: bool, overwrite: bool
-) -> float:
-    """Marks one file, and returns the strength that it took. Raises rather than leave a file that does not read."""
-    refuse_existing(target, overwrite)
-    data = source.read_bytes()
-    original = open_image(io.BytesIO(data))
-    _check_keepable(data, original)
-    if original.format == "MPO" and target.exists() and target.samefile(source):
-        raise ValueError("It holds extra images, such as a depth map, that marking in place would lose. Mark a copy.")
-    own_format = "JPEG" if original.format == "MPO" else original.format
-    format = own_format if target.suffix.lower() == source.suffix.lower() else _FORMATS.get(target.suffix.lower())
-    if format is None or format not in _FORMATS.values():
-        raise ValueError(f"Cannot write {format or target.suffix}; name an output ending in {', '.join(_FORMATS)}.")
-    image = original
-    if image.mode == "P" or "transparency" in image.info:  # A palette has no room for a mark's small changes.
-        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-    if image.has_transparency_data and format in ("JPEG", "BMP"):
-        raise ValueError(f"It has transparency, which {format} would lose; name a .png or .webp output.")
+def mark_file(
+    marker: Watermarker, job: Job, overwrite: bool, strength: float, format: str | None, **options: Any
+) -> Outcome:
+    """Running a job again is safe: a finished one is recognised, and never marked twice."""
+    source, target, payload, problem = job
+    if problem or payload is None:
+        raise ValueError(problem)
+    with opened(source) as data:
+        exists = target.is_file()
+        if exists and target.samefile(source):
+            refuse_existing(target, overwrite)
+            if (present := marker.fresh_payload(data)) == payload:
+                return Outcome(True)
+            if present is not None:
+                raise ValueError("It already carries another payload under this key; mark the original instead.")
+        marked = marker.embed_file(data, payload, strength, format=format or _format_for(source, target), **options)
+    if exists and target.stat().st_size == len(marked.data) and target.read_bytes() == marked.data:
+        return Outcome(True)
+    _save(source, target, marked.data, overwrite)
+    return Outcome(False, marked.notes + (f"strength raised to {marked.strength:g}",) * (marked.strength != strength))
 
-    options = _save_options(data, original, format)
-    for attempt in sorted({min(strength * step, MOST_STRENGTH) for step in _STRENGTH_STEPS}):
-        saved = io.BytesIO()
-        marker.embed(image, payload, attempt).save(saved, format, **options)
-        if not verify or (read := marker.read(open_image(saved)).payload) == payload:
-            write_new(target, saved.getvalue(), overwrite)
-            return attempt
-    if read is not None:
-        raise ValueError("It already carries another payload under this key; mark the original instead.")
-    raise ValueError(f"The mark did not read back, even at strength {attempt:g}. Use a larger copy or a .png output.")
+
+def add_residual_to_files(
+    sources: Sequence[str | os.PathLike[str]],
+    targets: Sequence[str | os.PathLike[str]],
+    residual: Any,
+    overwrite: bool = False,
+) -> None:
+    """Loads, marks (Eq. 8) and saves RGB pictures of the residual's size, on all cores. It stops at the first error."""
+    if len({Path(target) for target in targets}) != len(sources) or len(targets) != len(sources):
+        raise ValueError(f"Got {len(sources)} sources; expected as many different targets.")
+
+    def mark(paths: tuple[Path, Path]) -> None:
+        source, target = paths
+        try:
+            data = source.read_bytes()
+            format = _format_for(source, target) or formats.inspect(data)[0]
+            picture = formats.decode(data, format)
+            if picture.extras:
+                raise ValueError(f"It holds {picture.extras[0]}, which a marked copy cannot keep.")
+            plain = [frame.unpadded() for frame in picture.frames]
+            picture.frames = [
+                Frame(add_residual(each.pixels[None], residual)[0], "RGB", each.duration) for each in plain
+            ]
+            _save(source, target, formats.encode(picture, format), overwrite)
+        except ValueError as error:
+            raise ValueError(f"{source}: {error}") from error
+
+    for future in lazy_map(mark, zip(map(Path, sources), map(Path, targets), strict=True)):
+        future.result()

@@ -6,6 +6,7 @@ import numpy as np
 
 from hiwl_jax.geometry.alignment import Template
 from watermark_common.keys import KEY_BYTES, derive_uniform, strengthened
+from watermark_common.keys import load_key as load_key  # Part of the public API.
 
 SHORTEST_SIDE, SMALLEST_AREA, LONGEST_ASPECT = 64, 128 * 128, 20
 PILOTS = 24

@@ -21,6 +21,13 @@ _VERSION = 1
 _BYTES, _TEXT, _UUID = range(3)
 
 
+def parse_identifier(text: str) -> UUID | bytes:
+    try:
+        return UUID(text.strip()) if "-" in text else bytes.fromhex(text.strip().lower().removeprefix("0x"))
+    except ValueError:
+        raise ValueError(f"The ID {text!r} is neither a UUID nor an even number of hex digits.") from None
+
+
 def frame(payload: Payload) -> bytes:
     """The header and the payload, padded with zeros. Raises ValueError for a payload that does not fit."""
     match payload:

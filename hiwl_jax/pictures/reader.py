@@ -11,7 +11,7 @@ from hiwl_jax.geometry.lattice import Lattice
 from hiwl_jax.geometry.leads import Lead, Proposal, Survey, View, follow, polish, rescan, view_at, windows
 from hiwl_jax.geometry.scanner import Scanner
 from hiwl_jax.pictures.layout import Layout, tile_period
-from hiwl_jax.pictures.payload import GUESSES, TAG_BYTES, unseal
+from hiwl_jax.pictures.payload import GUESSES, TAG_BYTES, Payload, unseal
 from hiwl_jax.pictures.reading import Reading, describe_find
 from hiwl_jax.threads import thread_map
 
@@ -34,6 +34,11 @@ _CLEAR, _WORTH_DECODING = 15.0, 5.0
 _DOUBTFUL_LEADS = 2
 
 
+def needed_scale(scanner: Scanner, height: int, width: int, zoom: float = _ZOOMS[-1]) -> float:
+    """The search sees a picture of this size no larger than this."""
+    return zoom * 2 * scanner.template.cells / tile_period(height, width)
+
+
 def _above(score: float, proposals: list[Proposal]) -> list[Proposal]:
     return [proposal for proposal in proposals if proposal.lattice.score > score]
 
@@ -41,14 +46,14 @@ def _above(score: float, proposals: list[Proposal]) -> list[Proposal]:
 class _Search:
     """The views of one picture and their lattices, made when first needed and shared by all keys."""
 
-    def __init__(self, scanner: Scanner, image: np.ndarray) -> None:
+    def __init__(self, scanner: Scanner, image: np.ndarray, largest_zoom: float = _ZOOMS[-1]) -> None:
         self._scanner, self._image, self._cells = scanner, image, scanner.template.cells
-        self._factor = 2 * self._cells / tile_period(*image.shape[:2])
+        self._factor = needed_scale(scanner, image.shape[0], image.shape[1], zoom=1)
         self._view = functools.cache(
             lambda zoom: view_at(scanner, self._reduced, zoom * self._factor / self._reduction)
         )
         self._survey = functools.cache(self._new_survey)
-        self._reduction = min(1.0, _ZOOMS[-1] * self._factor)
+        self._reduction = min(1.0, largest_zoom * self._factor)
         self._reduced, self._to_reduced = frames.resized(image, self._reduction)
 
     def _new_survey(self, zoom: float, in_windows: bool) -> Survey:
@@ -130,6 +135,13 @@ class _Search:
                     yield lead, lead.fit.scores[: template.bits]
                     yield lead, self._scanner.logits(rescan(self._scanner, self._reduced, lead), template)
 
+    def read_unedited(self, layout: Layout) -> Payload | None:
+        for view in (lambda: self._glance, lambda: self._view(1)):
+            scores = follow(layout.template, self._as_marked(view(), layout)).fit.scores
+            if (payload := unseal(layout.key, scores[: layout.template.bits])) is not None:
+                return payload
+        return None
+
     def read(self, layout: Layout, key_index: int) -> Reading:
         for lead, scores in itertools.islice(self._attempts(layout), MOST_DECODINGS):
             if (payload := unseal(layout.key, scores)) is not None:
@@ -142,3 +154,8 @@ def read_marks(scanner: Scanner, image: np.ndarray, layouts: Iterable[Layout]) -
     """A reading for each layout in turn."""
     search = _Search(scanner, image)
     return (search.read(layout, index) for index, layout in enumerate(layouts))
+
+
+def read_unedited(scanner: Scanner, image: np.ndarray, layout: Layout) -> Payload | None:
+    """The payload of a picture that is as it was marked. It makes no search, so it is quick to say no."""
+    return _Search(scanner, image, largest_zoom=1).read_unedited(layout)

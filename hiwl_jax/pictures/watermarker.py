@@ -1,27 +1,42 @@
 """Marks pictures of any size with a payload of up to 16 bytes, and reads it back."""
 
+import dataclasses
 import functools
+import math
 import os
+import warnings
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-import cv2
 import numpy as np
 from PIL import Image
 
+from hiwl_jax import formats
+from hiwl_jax.formats.picture import SIGNATURE_REMOVED, Frame, from_pillow
 from hiwl_jax.model import Model, load
 from hiwl_jax.pictures.embedding import add_mark, draw_tile
 from hiwl_jax.pictures.layout import PILOTS, SHORTEST_SIDE, Layout, check_aspect, check_size
 from hiwl_jax.pictures.payload import CODED_BITS, Payload, frame
-from hiwl_jax.pictures.reader import MOST_KEYS, read_marks
+from hiwl_jax.pictures.reader import MOST_KEYS, needed_scale, read_marks, read_unedited
 from hiwl_jax.pictures.reading import Reading
 from hiwl_jax.pixels import describe
 from watermark_common.images import to_rgb
 
-Picture = TypeVar("Picture", np.ndarray, Image.Image)
+Picture = TypeVar("Picture", np.ndarray, Image.Image, bytes)
+Readable = np.ndarray | Image.Image | bytes
 Keys = Sequence[bytes | None]
 MOST_STRENGTH = 4.0
+_STRENGTH_STEPS = 1, 1.4, 2, 2.8
+_ARRAY_MODES = {(): "L", (3,): "RGB", (4,): "RGBA"}
 _shipped = functools.cache(load)
+
+
+class MarkedFile(NamedTuple):
+    """An encoded picture, the strength that it took, and how else it differs from the original."""
+
+    data: bytes
+    strength: float
+    notes: tuple[str, ...]
 
 
 def check_strength(strength: float) -> None:
@@ -29,19 +44,20 @@ def check_strength(strength: float) -> None:
         raise ValueError(f"The strength is {strength}; expected above 0 and at most {MOST_STRENGTH:g}.")
 
 
-def _as_rgb(image: np.ndarray | Image.Image) -> np.ndarray:
-    if isinstance(image, Image.Image):
-        return to_rgb(image)
+def _as_frame(image: np.ndarray) -> Frame:
     array = np.asarray(image)
-    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)) or not array.size:
-        raise ValueError(f"Got a picture as {describe(array)}; expected a Pillow image, or uint8 of shape (H, W, 3).")
-    return np.ascontiguousarray(array[..., :3]) if array.ndim == 3 else cv2.cvtColor(array, cv2.COLOR_GRAY2RGB)
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in _ARRAY_MODES or not array.size:
+        raise ValueError(
+            f"Got a picture as {describe(array)}; expected a file's bytes, a Pillow image, or uint8 of shape (H, W, 3)."
+        )
+    return Frame(np.atleast_3d(np.ascontiguousarray(array)), _ARRAY_MODES[array.shape[2:]])
 
 
 class Watermarker:
     """With a `key`, only its holders can read the mark or write one. With none, the mark is public.
 
     `model` is a shipped name, the folder of a checkpoint trained from the `photo` preset, or a loaded one.
+    Any number of threads may share one marker.
     """
 
     def __init__(self, key: bytes | None = None, model: str | os.PathLike[str] | Model = "photo") -> None:
@@ -59,41 +75,101 @@ class Watermarker:
         self._tile = functools.lru_cache(16)(functools.partial(draw_tile, self._own))
 
     def embed(self, image: Picture, payload: Payload, strength: float = 1.0) -> Picture:
-        """A marked copy of a Pillow image or a uint8 array: RGB, RGBA or grey. Alpha is left as it is."""
-        if isinstance(image, Image.Image):
-            if image.mode not in ("L", "LA", "RGB", "RGBA"):
-                raise ValueError(f"Got a picture of mode {image.mode}; expected RGB, RGBA, L or LA. Convert it first.")
-            marked = Image.fromarray(
-                self.embed(np.asarray(image.convert(Image.getmodebase(image.mode))), payload, strength)
-            )
-            if image.mode.endswith("A"):
-                marked.putalpha(image.getchannel("A"))
-            marked.info = image.info.copy()
-            return marked
-
+        """A marked copy of a file's bytes, a Pillow image, or a uint8 array (RGB, RGBA or grey). Alpha is kept."""
+        if isinstance(image, bytes | bytearray | memoryview):
+            file = self.embed_file(bytes(image), payload, strength)
+            if SIGNATURE_REMOVED in file.notes:
+                warnings.warn(f"This picture was signed: {SIGNATURE_REMOVED}.", stacklevel=2)
+            return file.data
         check_strength(strength)
-        array, rgb = np.asarray(image), _as_rgb(image)
-        check_size(*rgb.shape[:2])
-        pixels = add_mark(rgb, self._own, self._tile(frame(payload)), strength)
-        if array.ndim == 2:
-            return pixels[..., 0].copy()
-        return np.dstack([pixels, array[..., 3]]) if array.shape[2] == 4 else pixels
+        if isinstance(image, Image.Image) and image.mode not in ("L", "LA", "RGB", "RGBA", "CMYK"):
+            raise ValueError(
+                f"Got a picture of mode {image.mode}; expected RGB, RGBA, L, LA or CMYK. Convert it first."
+            )
+        original = from_pillow(image) if isinstance(image, Image.Image) else _as_frame(image)
+        check_size(*original.pixels.shape[:2])
+        (marked,) = add_mark([original], self._own, self._tile(frame(payload)), strength)
+        if not isinstance(image, Image.Image):
+            return marked.pixels.reshape(np.shape(image))
+        result = marked.to_pillow()
+        result.info = {name: value for name, value in image.info.items() if name != "transparency"}
+        return result
 
-    def read(self, image: np.ndarray | Image.Image, keys: Keys | None = None) -> Reading:
+    def embed_file(
+        self,
+        data: bytes,
+        payload: Payload,
+        strength: float = 1.0,
+        *,
+        format: str | None = None,
+        verify: bool = True,
+        drop_extras: bool = False,
+    ) -> MarkedFile:
+        """Marks an encoded picture, and keeps its format, quality, frames and metadata.
+
+        With `verify`, it raises the strength until the result reads back. Raises ValueError rather than lose anything,
+        unless `drop_extras` lets it leave out what no copy can hold, such as a motion photo's video.
+        """
+        check_strength(strength)
+        tile, (own_format, header) = self._tile(frame(payload)), formats.inspect(data)
+        check_size(header.height, header.width)
+        format = formats.EXTENSIONS.get(f".{format.lower()}", format) if format else own_format
+        picture = formats.decode(data, format)
+        if picture.extras and not drop_extras:
+            raise ValueError(
+                f"It holds {' and '.join(picture.extras)}, which a copy cannot keep. --drop-extras allows that."
+            )
+        notes = (*picture.notes, *(f"left out {extra}" for extra in picture.extras))
+        for attempt in sorted({min(strength * step, MOST_STRENGTH) for step in _STRENGTH_STEPS}):
+            marked = dataclasses.replace(picture, frames=add_mark(picture.frames, self._own, tile, attempt))
+            saved = formats.encode(marked, format)
+            del marked  # A large picture's buffers should not pile up.
+            if not verify or self.fresh_payload(saved) == payload:
+                return MarkedFile(saved, attempt, notes)
+            if attempt == strength and self.fresh_payload(data) is not None:
+                raise ValueError("It already carries a mark under this key; mark the original instead.")
+        raise ValueError(
+            f"The mark did not read back, even at strength {attempt:g}. Use a larger copy, or --format tiff."
+        )
+
+    def fresh_payload(self, data: bytes) -> Payload | None:
+        """This marker's payload in a file that was not edited since. Much quicker than `read` when there is none."""
+        _, header = formats.inspect(data)
+        check_size(header.height, header.width)
+        views = formats.views(data, needed_scale(self._scanner, header.height, header.width, zoom=1.2))
+        found = (read_unedited(self._scanner, view.to_rgb(), self._own) for view in views)
+        return next((payload for payload in found if payload is not None), None)
+
+    def read(self, image: Readable, keys: Keys | None = None) -> Reading:
         """Looks for this marker's mark, or for the first that any of `keys` made. None stands for the public key."""
-        return next(filter(None, self._readings(image, keys)), Reading(found=False))
+        return next(self._found(image, keys), Reading(found=False))
 
-    def read_all(self, image: np.ndarray | Image.Image, keys: Keys) -> list[Reading]:
+    def read_all(self, image: Readable, keys: Keys) -> list[Reading]:
         """The marks of all those `keys` that made one."""
-        return list(filter(None, self._readings(image, keys)))
+        return list(self._found(image, keys))
 
-    def _readings(self, image: np.ndarray | Image.Image, keys: Keys | None) -> Iterator[Reading]:
+    def _found(self, image: Readable, keys: Keys | None) -> Iterator[Reading]:
         if keys is not None and (isinstance(keys, bytes | str) or not 0 < len(keys) <= MOST_KEYS):
             raise ValueError(
                 f"Got keys as {type(keys).__name__} of length {len(keys)}; expected a list of 1 to {MOST_KEYS}."
             )
-        rgb = _as_rgb(image)
+        if not isinstance(image, bytes | bytearray | memoryview):
+            yield from self._search(
+                to_rgb(image) if isinstance(image, Image.Image) else _as_frame(image).to_rgb(), keys
+            )
+            return
+        _, (width, height, _) = formats.inspect(data := bytes(image))
+        for view in formats.views(data, needed_scale(self._scanner, height, width)):
+            # Only a JPEG is decoded smaller than it is, and then by a whole factor.
+            factor, reading = round(math.sqrt(width * height / math.prod(view.pixels.shape[:2]))), None
+            for reading in self._search(view.to_rgb(), keys):
+                region = np.minimum(factor * np.array(reading.region), [width, height] * 2).tolist()
+                yield dataclasses.replace(reading, region=tuple(region)) if factor > 1 else reading
+            if reading:
+                return
+
+    def _search(self, rgb: np.ndarray, keys: Keys | None) -> Iterator[Reading]:
         if min(rgb.shape[:2]) < SHORTEST_SIDE // 2:
             return iter(())
         check_aspect(*rgb.shape[:2])
-        return read_marks(self._scanner, rgb, [self._own] if keys is None else map(self._layout, keys))
+        return filter(None, read_marks(self._scanner, rgb, [self._own] if keys is None else map(self._layout, keys)))

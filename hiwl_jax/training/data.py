@@ -1,10 +1,8 @@
 """Batches of random crops, read as they are needed from a folder or a TFDS source."""
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
@@ -13,12 +11,12 @@ import numpy as np
 from hiwl_jax.masking import texture_mask
 from hiwl_jax.networks import NetworkConfig
 from hiwl_jax.pixels import crop
+from hiwl_jax.threads import lazy_map
 from hiwl_jax.training.config import TrainingConfig
 from watermark_common.datasets import open_tfds
 from watermark_common.images import list_images, read_image
 
 Crops = tuple[np.ndarray, np.ndarray]
-_BATCHES_AHEAD = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,11 +79,4 @@ def load_batch(source: Source, network: NetworkConfig, config: TrainingConfig, s
 
 def prefetch(load: Callable[[int], Crops], steps: range) -> Iterator[Crops]:
     """Yields `load(step)` in order, while threads load the next few."""
-    with ThreadPoolExecutor(_BATCHES_AHEAD) as pool:
-        pending: collections.deque[Future[Crops]] = collections.deque()
-        for step in steps:
-            pending.append(pool.submit(load, step))
-            if len(pending) > _BATCHES_AHEAD:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    return (future.result() for future in lazy_map(load, steps))

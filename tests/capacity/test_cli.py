@@ -18,7 +18,6 @@ def capacity(resnet, digits, test_digits, tmp_path, monkeypatch, capsys):
     """Runs the command in a folder that holds a user's model, training state and data."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    monkeypatch.setattr("capacity_jax.cli.keep_freed_memory", lambda: None)
     Path("their_model.py").write_text("import capacity_jax\nnetwork = capacity_jax.SmallResNet(widths=(32, 64))")
     with ocp.StandardCheckpointer() as writer:
         writer.save(tmp_path / "clean", resnet.params | {"averaged": resnet.params["params"]})

@@ -10,20 +10,6 @@ import pytest
 from PIL import Image, ImageCms
 
 import hiwl_jax
-from hiwl_jax.cli import main
-
-
-@pytest.fixture
-def hiwl(tmp_path, monkeypatch, capsys, photo):
-    monkeypatch.chdir(tmp_path)
-    Image.fromarray(photo).save("cup.jpg", quality=90)
-
-    def run(*arguments):
-        status = main(arguments)
-        printed = capsys.readouterr()
-        return status, printed.out, printed.err
-
-    return run
 
 
 def test_a_folder_is_marked_and_read_with_several_keys(hiwl, photo):
@@ -84,14 +70,15 @@ def test_verification_raises_the_strength_or_leaves_no_file(hiwl, photo):
         ("embed cup.jpg --output o --text x --key cup.jpg", "not a key file"),
         ("embed cup.jpg --output o --text x --strength -1", "strength"),
         ("embed cup.jpg --output o --text x --model nowhere", "nowhere"),
-        ("embed cup.jpg sub/cup.jpg --output o --text x", "both be saved"),
         ("embed cup.jpg clear.png --output o.png --text x", "name a folder"),
         ("embed cup.jpg --output o.gif --text x", "Cannot write"),
         ("embed clear.png --output o.jpg --text x", "transparency"),
-        ("embed deep.png --output o --text x", "16 bits"),
-        ("embed moving.gif --output o.png --text x", "several frames"),
+        ("embed deep.png --output o.jpg --text x", "16-bit"),
+        ("embed moving.gif --output o.jpg --text x", "lose its frames"),
         ("embed cut.jpg --output o --text x", "truncated"),
         ("read sub/cup.jpg", "Not a picture"),
+        (f"read cup.jpg --key watermark-key-1:{'ab' * 32}", "Got a key itself; expected the name of its file.\n"),
+        ("embed --output o --text x", "Name a picture"),
         ("keygen cup.jpg", "exists"),
     ],
 )

@@ -5,6 +5,7 @@ import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
+from hiwl_jax.threads import count_cores
 from hiwl_jax.training import PRESETS, open_source
 from hiwl_jax.training.data import Source, load_batch, prefetch
 from watermark_common.images import list_images, read_image
@@ -26,7 +27,7 @@ def test_prefetching_keeps_order_and_stays_only_a_little_ahead():
     batches = prefetch(lambda step: loaded.append(step) or step, range(5, 10**9))
     assert [next(batches) for _ in range(3)] == [5, 6, 7]
     batches.close()
-    assert len(loaded) < 10
+    assert len(loaded) <= 3 + 2 * count_cores()
 
 
 def test_a_prepared_tfds_data_set_is_read_without_tensorflow(photo_folder, crops, tmp_path):

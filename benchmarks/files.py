@@ -1,0 +1,127 @@
+"""Times the `hiwl` command on folders of JPEGs, beside Pillow opening and saving them. Run it on an idle machine.
+
+python benchmarks/files.py [--photos=FOLDER]
+"""
+
+import contextlib
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cv2
+import numpy as np
+from absl import flags
+from PIL import Image
+from skimage import data
+from timing import milliseconds
+
+import hiwl_jax
+from hiwl_jax import cli
+from hiwl_jax.threads import count_cores
+from watermark_common.images import list_images, read_image
+from watermark_common.launch import launch
+
+PHOTOS = flags.DEFINE_string("photos", None, "A folder of pictures, in place of scikit-image's.")
+_GRAIN = 3  # Levels. An enlarged photo would otherwise compress far better than a camera's.
+
+
+def _make(folder: Path, count: int, size: tuple[int, int], suffix: str = ".jpg") -> Path:
+    photos = [data.astronaut(), data.coffee(), data.chelsea(), data.rocket()]
+    photos = [read_image(path) for path in list_images(Path(PHOTOS.value))[:20]] if PHOTOS.value else photos
+    grain = np.random.default_rng(0).normal(0, _GRAIN, (*size[::-1], 1)).astype(np.int16)
+    folder.mkdir()
+    for index in range(count):
+        path = folder / f"{index}{suffix}"
+        if index >= len(photos):
+            shutil.copy(folder / f"{index % len(photos)}{suffix}", path)
+            continue
+        pixels = cv2.resize(photos[index], size, interpolation=cv2.INTER_CUBIC) + grain
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path, quality=90)
+    return folder
+
+
+def _fresh(folder: Path) -> Path:
+    shutil.rmtree(output := folder.with_name("output"), ignore_errors=True)
+    output.mkdir()
+    return output
+
+
+def _pillow(folder: Path) -> None:
+    output = _fresh(folder)
+    with ThreadPoolExecutor(count_cores()) as pool:
+        list(pool.map(lambda path: Image.open(path).save(output / path.name, quality="keep"), folder.iterdir()))
+
+
+def _hiwl(*arguments: object) -> None:
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO())):
+        if cli.main(list(map(str, arguments))):
+            raise RuntimeError("The command failed, so its time would mean nothing.")
+
+
+def _embed(folder: Path, *options: str) -> None:
+    _hiwl("embed", folder, "--output", _fresh(folder), "--text", "benchmark", *options)
+
+
+def _process(*arguments: object) -> float:
+    """Runs the command as a process of its own, and returns its peak memory in MB."""
+    # A small parent starts it, since a child's peak would otherwise count this process's memory.
+    parent = "import os, subprocess as s, sys; p = s.Popen(sys.argv[1:], stdout=s.DEVNULL); r = os.wait4(p.pid, 0); "
+    parent += "print(r[2].ru_maxrss); sys.exit(r[1] != 0)"
+    command = [sys.executable, "-S", "-c", parent, sys.executable, "-m", "hiwl_jax.cli", *map(str, arguments)]
+    return int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout) / 1024
+
+
+def _folders(root: Path) -> None:
+    for name, count, size in (("web", 200, (1200, 800)), ("12 MP", 20, (4000, 3000)), ("60 MP", 1, (9500, 6320))):
+        folder = _make(root / name, count, size)
+        pillow = milliseconds(_pillow, folder)
+        times = {
+            "embed --no-verify": milliseconds(_embed, folder, "--no-verify"),
+            "embed": milliseconds(_embed, folder),
+        }
+        times["read"] = milliseconds(_hiwl, "read", root / "output")
+        ratios = "".join(f"   {job} {time / count:.1f} ({time / pillow:.2f}x)" for job, time in times.items())
+        print(f"{count} x {name}, ms a file: Pillow {pillow / count:.1f}{ratios}", flush=True)
+    print(f"60 MP: {_process('embed', folder, '--output', _fresh(folder), '--text', 'x'):.0f} MB at the peak")
+
+
+def _crops(root: Path, suffix: str) -> None:
+    folder, residual = _make(root / suffix[1:], 1000, (128, 128), suffix), hiwl_jax.load().residual(np.arange(64) % 2)
+    paths = list(folder.iterdir())
+
+    def loop() -> None:
+        output = _fresh(folder)
+        for path in paths:
+            marked = np.rint(np.asarray(Image.open(path)) + residual).clip(0, 255).astype(np.uint8)
+            Image.fromarray(marked).save(output / path.name, quality=90)
+
+    def ours() -> None:
+        output = _fresh(folder)
+        hiwl_jax.add_residual_to_files(paths, [output / path.name for path in paths], residual)
+
+    theirs, time = milliseconds(loop), milliseconds(ours)
+    print(f"1000 {suffix} crops: Pillow and NumPy {theirs:.0f} ms, ours {time:.0f} ms ({theirs / time:.2f}x as fast)")
+
+
+def main() -> None:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    with tempfile.TemporaryDirectory() as name:
+        _folders(root := Path(name))
+        for suffix in (".png", ".jpg"):
+            _crops(root, suffix)
+        picture, marked = root / "web/0.jpg", root / "marked.jpg"
+        for command in (["--help"], ["embed", picture, "--output", marked, "--text", "x"], ["read", marked]):
+            print(f"hiwl {command[0]} as a process: {milliseconds(_process, *command, repeats=3):.0f} ms", flush=True)
+        for count in (1000, 10_000):
+            folder = _make(root / str(count), count, (480, 320))
+            peak = _process("embed", folder, "--output", _fresh(folder), "--text", "x", "--no-verify")
+            print(f"{count} files: {peak:.0f} MB at the peak", flush=True)
+
+
+if __name__ == "__main__":
+    launch(main)

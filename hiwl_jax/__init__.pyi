@@ -1,0 +1,9 @@
+from .geometry.search import Sighting as Sighting
+from .model import Model as Model
+from .model import load as load
+from .pictures.files import add_residual_to_files as add_residual_to_files
+from .pictures.layout import load_key as load_key
+from .pictures.reading import Reading as Reading
+from .pictures.watermarker import MarkedFile as MarkedFile
+from .pictures.watermarker import Watermarker as Watermarker
+from .pixels import add_residual as add_residual
