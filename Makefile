@@ -9,6 +9,7 @@ demo: $(VENV)/.installed output/coffee.jpg output/demo.key
 	$(BIN)/hiwl read output/marked.jpg --key output/demo.key
 	$(BIN)/hiwl stress output/coffee.jpg --output output/stress.png --key output/demo.key --overwrite
 	$(BIN)/python -m experiments.hiwl_demo
+	$(BIN)/capacity demo
 
 test: $(VENV)/.installed
 	$(BIN)/pytest
@@ -24,6 +25,7 @@ lint: $(VENV)/.installed
 
 benchmark: $(VENV)/.installed
 	$(BIN)/python benchmarks/hiwl_128.py
+	$(BIN)/python benchmarks/files.py
 
 output/demo.key: | $(VENV)/.installed
 	$(BIN)/hiwl keygen $@

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import cv2
 import numpy as np
 from PIL import Image, ImageOps
 from tqdm import tqdm
@@ -50,6 +51,7 @@ def _outcomes(
         raise ValueError(f"--threads is {threads}; expected 1 or more, or 0 for all cores.")
     Image.MAX_IMAGE_PIXELS = None  # `formats` has its own limit.
     warnings.filterwarnings("ignore", module="PIL")
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     futures = zip(items, lazy_map(work, items, threads), strict=True)
     for item, future in tqdm(futures, total=len(items), unit="file", leave=False, disable=len(items) < 2 or None):
         try:

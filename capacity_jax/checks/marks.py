@@ -112,21 +112,22 @@ def theorem_5(trial: Trial) -> dict[str, Any]:
     """The marked model's L_WM under weight noise, and under G fitted to it or, as keys hold it, to the clean model."""
     key, marked = trial.mark()
     scheme, answers = key.scheme, key.scheme.answers(key.message)
+    plain = scheme.all_logits(marked)
 
     def measure(noise: Noise) -> tuple[np.ndarray, float]:
         logits = round_logits(scheme, marked, noise, _LOSS_DRAWS, seed=2**20)
         losses = np.asarray(jax.vmap(scheme.loss, (0, None))(logits, answers))
-        return losses, float(np.sqrt(scheme.bit_logits(logits).var(0).mean()))
+        return losses, float(np.sqrt(np.mean((scheme.bit_logits(logits) - scheme.bit_logits(plain)) ** 2)))
 
     noises: dict[str, Noise] = {"weight noise": WeightNoise(key.sigma)}
     for name, model in (("G of the marked model", marked), ("G of the clean model", trial.clean)):
         noises[name] = fit_generator(scheme, model, key.sigma, GeneratorSettings(), progress=True)
     measured = {name: measure(noise) for name, noise in noises.items()}
-    return {"unperturbed loss": float(scheme.loss(scheme.all_logits(marked), answers))} | {
+    return {"unperturbed loss": float(scheme.loss(plain, answers))} | {
         name: {
             "loss at 5, 50 and 95%": np.percentile(losses, [5, 50, 95]).tolist(),
             "Kolmogorov-Smirnov distance": float(stats.ks_2samp(losses, measured["weight noise"][0]).statistic),
-            "spread of a bit's logit": spread,
+            "RMS move of a bit's logit": move,
         }
-        for name, (losses, spread) in measured.items()
+        for name, (losses, move) in measured.items()
     }

@@ -84,6 +84,10 @@ class Data:
             raise ValueError("The data has no labels; expected a folder for each class, or an array of labels.")
         if self.labels.max() >= classes:
             raise ValueError(f"The data has the label {self.labels.max()}, and the model only {classes} classes.")
+        if self.class_names and classes not in (math.inf, len(self.class_names)):
+            raise ValueError(
+                f"The data has {len(self.class_names)} classes, and the model {classes}. Name folders by number."
+            )
         return self.labels
 
 

@@ -131,7 +131,7 @@ class Key:
                 class_names=tuple(claim["class_names"]),
                 generator=claim["generator"] and KeyGenerator(**claim["generator"]),
             )
-            whole = key.commitment == record["commitment"]
+            whole = key.commitment == record["commitment"] and len(key.secret) == KEY_BYTES and key.site.adds_up
         except (KeyError, TypeError, ValueError):
             whole = False
         if not whole:
@@ -167,6 +167,9 @@ def keygen(
         raise ValueError(f"The secret is {len(secret)} bytes; expected {KEY_BYTES} random ones.")
     model.check_finite()
     classes, kernels = model.count_classes(data.sample), model.kernels
+    outputs = model.logits(data.sample)
+    if not np.isfinite(outputs).all() or (outputs.min() >= 0 and np.allclose(outputs.sum(-1), 1, atol=1e-3)):
+        raise ValueError("The model returned probabilities or NaN; expected finite logits, from before any softmax.")
     used = [name for name in trace_wiring(model, data.sample).order if name in kernels]
     if not used:
         raise ValueError("The model uses no matrix or convolution from its params, so it has nowhere to hold a mark.")

@@ -59,7 +59,8 @@ class Reader:
         assert self.clean is not None
         return trace_wiring(self.clean, np.zeros((2, *self.key.site.input_shape), np.float32))
 
-    def __call__(self, model: Classifier) -> np.ndarray:
+    def prepare(self, model: Classifier) -> Classifier:
+        """The model as the scheme reads it: aligned, and with its layers under the key's names."""
         scheme, leaves = self.key.scheme, named_leaves(model.params)
         if self.clean is not None:
             shapes = {name: np.shape(leaf) for name, leaf in named_leaves(self.clean.params).items()}
@@ -73,4 +74,7 @@ class Reader:
             leaves = named_leaves(model.params)
         if not scheme.shift_shape:
             model = Classifier.of_weights({name: _find(leaves, name, shape) for name, shape in scheme.layers})
-        return read_bits(scheme, model, self.key.noise(self.vote), self.key.rounds)
+        return model
+
+    def __call__(self, model: Classifier) -> np.ndarray:
+        return read_bits(self.key.scheme, self.prepare(model), self.key.noise(self.vote), self.key.rounds)

@@ -97,5 +97,6 @@ def verify(
 def certify(key: Key, model: Classifier, confidence: float = 0.99) -> np.ndarray:
     """For each bit, a distance (L2, over all kernels) within which no attack can flip its vote over weight noise."""
     check_fits(key, model)
-    rounds = key.scheme.read(round_logits(key.scheme, model, WeightNoise(key.sigma), key.rounds).argmax(-1))
+    logits = round_logits(key.scheme, Reader(key).prepare(model), WeightNoise(key.sigma), key.rounds)
+    rounds = key.scheme.read(logits.argmax(-1))
     return key.sigma * certified_radii((rounds == key.message).sum(0), key.rounds, confidence)

@@ -115,7 +115,8 @@ def _fit_triggers(
     wanted = np.hstack(
         [moves(WeightNoise(sigma), draws, settings.seed * len(blocks) + at, each) for at, each in measuring]
     )
-    wanted = wanted[:, : scheme.units] - wanted[:, : scheme.units].mean(0)
+    wanted = wanted[:, : scheme.units]
+    power, wanted = np.mean(wanted**2, (0, 2)), wanted - wanted.mean(0)
     least, rng = (
         in_batches(lambda units: _least_shifts(scheme, model, units), scheme.units, 8),
         np.random.default_rng(settings.seed),
@@ -124,7 +125,7 @@ def _fit_triggers(
     def next_batch() -> np.ndarray:
         units = rng.integers(scheme.units, size=_BATCH)
         shifts = np.einsum("ub,ubp->up", wanted[rng.integers(draws, size=_BATCH), units], least[units])
-        return (shifts / (np.sqrt(np.mean(shifts**2)) + 1e-20)).reshape(-1, *grid_shape(scheme))
+        return (shifts / (shifts.std(1, keepdims=True) + 1e-20)).reshape(-1, *grid_shape(scheme))
 
     params = fit(next_batch)
     size = float(generate(params, grid_shape(scheme), jax.random.split(jax.random.key(0), _BATCH)).std())
@@ -132,7 +133,7 @@ def _fit_triggers(
     # The decoder knows no trigger's own directions, so each gain is set by what its shifts really do.
     for calibration in range(_CALIBRATIONS):
         got = moves(generator, _CALIBRATION_DRAWS, calibration, np.arange(scheme.units))
-        ratios = np.sqrt(wanted.var(0).mean(-1) / (got.var(0).mean(-1) + 1e-20))
+        ratios = np.sqrt(power / (np.mean(got**2, (0, 2)) + 1e-20))
         generator = generator.replace(gains=np.minimum(generator.gains * np.clip(ratios, 0.2, 5), _MOST_SIZE / size))
     return generator
 

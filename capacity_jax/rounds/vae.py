@@ -41,8 +41,12 @@ class Vae(nn.Module):
     @nn.compact
     def __call__(self, samples: jax.Array, rng: jax.Array) -> jax.Array:
         """The negative evidence lower bound."""
-        hidden = nn.elu(nn.Dense(_HIDDEN)(samples.reshape(len(samples), -1)))
+        flat = samples.reshape(len(samples), -1)
+        hidden = nn.elu(
+            nn.Dense(_HIDDEN)(flat * min(1, _LATENT / flat.shape[1]) ** 0.5)
+        )  # Adam moves a wide layer fast.
         mean, log_spread = jnp.split(nn.Dense(2 * _LATENT, kernel_init=nn.initializers.zeros)(hidden), 2, -1)
+        log_spread = -nn.softplus(log_spread)
         latent = mean + jnp.exp(log_spread) * jax.random.normal(rng, mean.shape)
         error = Decoder(samples.shape[1:], name="decoder")(latent) - samples
         divergence = (mean**2 + jnp.exp(2 * log_spread) - 1) / 2 - log_spread
@@ -64,6 +68,8 @@ def fit_decoder(next_batch: Callable[[], np.ndarray], steps: int, seed: int, pro
     for step in trange(steps, desc="fitting the key generator", unit="step", disable=not progress):
         rate = 2e-3 * min((step + 1) / 50, 1) * math.cos(math.pi / 2 * step / steps)
         params, moments = _step(params, moments, next_batch(), step, rate)
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
+        raise ValueError("The key generator did not converge; try less noise.")
     return {"params": params["params"]["decoder"]}
 
 

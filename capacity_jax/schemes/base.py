@@ -40,6 +40,16 @@ class Site:
     triggers: np.ndarray | None = None
 
     @property
+    def adds_up(self) -> bool:
+        """Whether its layers or triggers hold `length` bits. A stranger's key file might say anything."""
+        if self.triggers is not None:
+            return self.classes > 1 and self.triggers.shape == (
+                count_units(self.length, self.classes),
+                *self.input_shape,
+            )
+        return all(layer.bits > 0 for layer in self.layers) and sum(layer.bits for layer in self.layers) == self.length
+
+    @property
     def layer_shapes(self) -> tuple[tuple[str, tuple[int, ...]], ...]:
         return tuple((layer.name, layer.shape) for layer in self.layers)
 

@@ -1,6 +1,7 @@
 """JPEG. Pillow codes the pixels with the original's tables, and the original's own segments go around them."""
 
 import dataclasses
+import functools
 import io
 import re
 import struct
@@ -193,6 +194,14 @@ def _thumbnail(data: bytes) -> np.ndarray:
     return np.asarray(views(data, 0)[0].to_pillow().convert("RGB").resize((16, 16), Image.Resampling.BOX), float)
 
 
+def _is_same_view(data: bytes, other: bytes) -> bool:
+    """Gain maps and depth maps are not. What cannot be decoded might be, to another program."""
+    try:
+        return bool(np.abs(_thumbnail(other) - _thumbnail(data)).mean() < _SAME_VIEW_LEVELS)
+    except (ValueError, OSError, SyntaxError, struct.error):
+        return True
+
+
 def decode(data: bytes) -> Picture:
     picture = Picture([], lossless=False)
     streams = [_decode_stream(data, picture)]
@@ -209,13 +218,15 @@ def decode(data: bytes) -> Picture:
         streams[0].segments[:] = [segment for segment in streams[0].segments if segment[1] != index]
     for kind, other, other_end in others:
         end = max(end, other_end)
-        # Previews and second views are marked too. Gain maps and depth maps are no pictures, and stay as they are.
-        if kind >> 16 & 0xFF in _VIEW_TYPES or np.abs(_thumbnail(other) - _thumbnail(data)).mean() < _SAME_VIEW_LEVELS:
+        # Previews and second views are marked too, and the rest stay as they are.
+        if kind >> 16 & 0xFF in _VIEW_TYPES or _is_same_view(data, other):
             streams.append(_decode_stream(other, dataclasses.replace(picture, metadata={})))
         else:
             streams.append(_Stream(other, []))
     picture.extras += ["a motion photo's video"] * (has_video := b"ftyp" in data[end:])
-    picture.native = _Native(streams, b"" if has_video else blank_jpegs(data[end:], picture))
+    picture.native = _Native(
+        streams, b"" if has_video else blank_jpegs(data[end:], picture, functools.partial(_is_same_view, data))
+    )
     return picture
 
 

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from hiwl_jax.formats.picture import PREVIEW_REMOVED, Picture
 
@@ -28,13 +28,15 @@ def _jpeg_end(data: bytes, at: int) -> int | None:
     return None
 
 
-def blank_jpegs(data: bytes, picture: Picture) -> bytes:
+def blank_jpegs(data: bytes, picture: Picture, is_preview: Callable[[bytes], bool] = bool) -> bytes:
     """Zeroes each JPEG stream inside `data`, so that offsets into it, such as a maker note's, still hold."""
     cleaned, done = bytearray(data), 0
     for start in _JPEG_START.finditer(data):
         if start.start() >= done and (end := _jpeg_end(data, start.end())):
-            cleaned[start.start() : end], done = bytes(end - start.start()), end
-            picture.note(PREVIEW_REMOVED)
+            done = end
+            if is_preview(data[start.start() : end]):
+                cleaned[start.start() : end] = bytes(end - start.start())
+                picture.note(PREVIEW_REMOVED)
     return bytes(cleaned)
 
 

@@ -96,6 +96,6 @@ def test_no_bit_is_certified_beyond_its_true_distance_to_the_boundary(owned):
         for matrix, layer in zip(key.scheme.probes, key.site.layers, strict=True)
     ]
     distances = np.abs(key.scheme.all_logits(marked)[:, 1]) / np.concatenate(lengths)
-    radii = certify(dataclasses.replace(key), marked)
+    radii = certify(key, marked)
     assert (radii > 0).all()
     assert (radii <= distances).all()

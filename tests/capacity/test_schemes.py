@@ -131,5 +131,7 @@ def test_a_weak_mark_or_the_wrong_model_is_never_returned(owned, clean, innocent
         embed(clean, key, digits, EmbedSettings(steps=2))
     with pytest.raises(ValueError, match="made for other weights"):
         embed(innocent, key, digits)
+    with pytest.raises(ValueError, match="returned probabilities"):
+        keygen(Classifier(lambda params, x: jax.nn.softmax(clean.apply(params, x)), clean.params), digits, "us")
     with pytest.raises(ValueError, match="returned a tuple"):
         keygen(Classifier(lambda params, x: (clean.apply(params, x), None), clean.params), digits, "us")
