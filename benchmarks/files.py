@@ -22,9 +22,9 @@ from timing import milliseconds
 
 import hiwl_jax
 from hiwl_jax import cli
-from hiwl_jax.threads import count_cores
 from watermark_common.images import list_images, read_image
 from watermark_common.launch import launch
+from watermark_common.threads import count_cores
 
 PHOTOS = flags.DEFINE_string("photos", None, "A folder of pictures, in place of scikit-image's.")
 _GRAIN = 3  # Levels. An enlarged photo would otherwise compress far better than a camera's.

@@ -24,6 +24,7 @@ class TrainingSettings(_Checked):
     weight_decay: float = setting(0.05, "AdamW's decay of the kernels.", low=0)
     shift: int = setting(2, "Pictures move by up to this many pixels.", low=0)
     mirror: bool = setting(True, "Mirror half of the pictures.")
+    bfloat16: bool = setting(False, "Run convolutions and dense layers in bfloat16. Weights stay float32.")
     seed: int = setting(0, "Seeds the weights and the order of the data.", low=0)
 
 

@@ -11,7 +11,7 @@ from absl import flags
 from capacity_jax import ResNet50, SmallResNet, load_data
 from capacity_jax.classifiers.training import train_classifier
 from capacity_jax.settings import TrainingSettings
-from watermark_common.launch import define_flags, launch, with_flags
+from watermark_common.launch import define_cluster_flags, define_flags, join_cluster, launch, with_flags
 
 _NETWORKS = {"small": SmallResNet, "resnet50": ResNet50}
 DATA = flags.DEFINE_string("data", None, "Class folders, an .npz file, or tfds:NAME[:SPLIT].", required=True)
@@ -19,9 +19,11 @@ TEST_DATA = flags.DEFINE_string("test_data", None, "Data on which to report the 
 OUTPUT = flags.DEFINE_string("output", None, "The folder for checkpoints.", required=True)
 NETWORK = flags.DEFINE_enum("network", "small", list(_NETWORKS), "The architecture.")
 define_flags(TrainingSettings, __name__)
+define_cluster_flags(__name__)
 
 
 def main() -> None:
+    join_cluster()
     data, test = load_data(DATA.value), load_data(TEST_DATA.value)
     network = _NETWORKS[NETWORK.value](int(data.require_labels().max()) + 1)
     labels = test.require_labels(network.classes)

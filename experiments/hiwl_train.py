@@ -11,7 +11,7 @@ from absl import flags
 from hiwl_jax import Model, load
 from hiwl_jax.networks import NetworkConfig
 from hiwl_jax.training import PRESETS, TrainingConfig, open_source, train
-from watermark_common.launch import define_flags, launch, with_flags
+from watermark_common.launch import define_cluster_flags, define_flags, join_cluster, launch, with_flags
 
 DATA = flags.DEFINE_string("data", None, "A folder of pictures, or tfds:NAME[:SPLIT].", required=True)
 OUTPUT = flags.DEFINE_string("output", None, "The folder for checkpoints and metrics.jsonl.", required=True)
@@ -22,9 +22,11 @@ EXPORT_PSNR = flags.DEFINE_float("export_psnr", None, "tiled: export at this str
 CHECKPOINT_EVERY = flags.DEFINE_integer("checkpoint_every", 500, "Steps between checkpoints.", lower_bound=1)
 define_flags(NetworkConfig, __name__)
 define_flags(TrainingConfig, __name__)
+define_cluster_flags(__name__)
 
 
 def main() -> None:
+    join_cluster()
     preset, output = PRESETS[PRESET.value], Path(OUTPUT.value).expanduser()
     network, training = with_flags(preset.network), with_flags(preset.training)
     exported = network if EXPORT_PSNR.value is None else dataclasses.replace(network, psnr=EXPORT_PSNR.value)

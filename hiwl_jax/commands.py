@@ -22,11 +22,11 @@ from hiwl_jax.pictures.jobs import find_pictures, plan, plan_from_manifest
 from hiwl_jax.pictures.payload import Payload, parse_identifier
 from hiwl_jax.pictures.reading import Reading
 from hiwl_jax.pictures.watermarker import Watermarker, check_strength
-from hiwl_jax.threads import lazy_map
 from watermark_common.files import refuse_existing, write_new
 from watermark_common.keys import load_key
 from watermark_common.tables import as_cell
 from watermark_common.terminal import ERROR, NOT_FOUND, cause, say
+from watermark_common.threads import lazy_map
 
 Item = TypeVar("Item")
 _STRESS_PAYLOAD = "stress test"

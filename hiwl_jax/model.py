@@ -17,8 +17,8 @@ from hiwl_jax.geometry.search import Sighting, search
 from hiwl_jax.networks import Network, NetworkConfig, TiledNetwork, build_network
 from hiwl_jax.networks.base import Params
 from hiwl_jax.pixels import as_images, describe
-from hiwl_jax.threads import thread_map
 from watermark_common import checkpoints
+from watermark_common.threads import thread_map
 
 _SHIPPED = Path(__file__).parent / "weights"
 _FORMAT, _VERSION = "hiwl-model", 1

@@ -29,6 +29,28 @@ def with_flags(settings: Settings) -> Settings:
     return dataclasses.replace(settings, **{name: value for name, value in given.items() if value is not None})  # type: ignore[type-var]
 
 
+def define_cluster_flags(module_name: str) -> None:
+    flags.DEFINE_bool(
+        "distributed", False, "Join the other hosts of a Slurm job or TPU slice.", module_name=module_name
+    )
+    flags.DEFINE_string("coordinator", None, "Elsewhere: the first host's ADDRESS:PORT.", module_name=module_name)
+    flags.DEFINE_integer("processes", 1, "With --coordinator: how many there are.", 1, module_name=module_name)
+    flags.DEFINE_integer("process_id", 0, "With --coordinator: which this is.", 0, module_name=module_name)
+
+
+def join_cluster() -> None:
+    """Call it before any other use of JAX."""
+    import jax
+
+    given = flags.FLAGS
+    if given.coordinator:
+        # JAX would otherwise listen on every interface, and may ask a cloud's metadata host what cluster this is.
+        where = {"coordinator_bind_address": given.coordinator, "cluster_detection_method": "deactivate"}
+        jax.distributed.initialize(given.coordinator, given.processes, given.process_id, **where)
+    elif given.distributed:
+        jax.distributed.initialize()
+
+
 def launch(main: Callable[[], None]) -> None:
     """Parses the flags and runs `main`. Bad input ends it with one line and status 2."""
 

@@ -1,7 +1,10 @@
-"""Training a reference network from scratch, on all local devices."""
+"""Training a Flax classifier from scratch, on all devices of all hosts."""
 
+import contextlib
 import dataclasses
 import functools
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,12 +12,14 @@ import flax.linen as nn
 import jax
 import numpy as np
 import optax
-from tqdm import trange
+from tqdm import tqdm
 
 from capacity_jax.classifiers.classifier import Classifier, to_floats
 from capacity_jax.classifiers.data import Data
 from capacity_jax.settings import TrainingSettings
-from watermark_common import checkpoints
+from watermark_common import checkpoints, cluster
+from watermark_common.metrics import MetricsLog
+from watermark_common.threads import lazy_map
 
 _LABEL_SMOOTHING = 0.1
 
@@ -24,13 +29,33 @@ class _State(NamedTuple):
     optimizer: optax.OptState
 
 
-def _augment(images: np.ndarray, settings: TrainingSettings, rng: np.random.Generator) -> np.ndarray:
-    if settings.shift:
-        padded = np.pad(images, ((0, 0), (settings.shift,) * 2, (settings.shift,) * 2, (0, 0)), "reflect")
+class _Draw(NamedTuple):
+    """All that is random in a step, for each example."""
+
+    rows: np.ndarray
+    down: np.ndarray
+    across: np.ndarray
+    mirrored: np.ndarray
+
+
+def _draws(count: int, batch_size: int, settings: TrainingSettings) -> Iterator[_Draw]:
+    for epoch in range(settings.epochs):
+        rng = np.random.default_rng([settings.seed, epoch])
+        for rows in rng.permutation(count)[: count - count % batch_size].reshape(-1, batch_size):
+            down, across = rng.integers(2 * settings.shift + 1, size=(2, batch_size))
+            yield _Draw(rows, down, across, settings.mirror & (rng.random(batch_size) < 0.5))
+
+
+def _load_share(data: Data, shift: int, draw: _Draw) -> tuple[np.ndarray, np.ndarray]:
+    rows, down, across, mirrored = (part[cluster.host_share(len(part))] for part in draw)
+    images = data.inputs[rows]
+    if shift:
+        padded = np.pad(images, ((0, 0), (shift, shift), (shift, shift), (0, 0)), "reflect")
         windows = np.lib.stride_tricks.sliding_window_view(padded, images.shape[1:], (1, 2, 3))
-        down, across = rng.integers(2 * settings.shift + 1, size=(2, len(images)))
         images = windows[np.arange(len(images)), down, across, 0]
-    return np.where(settings.mirror & (rng.random((len(images), 1, 1, 1)) < 0.5), images[:, :, ::-1], images)
+    if mirrored.any():
+        images[mirrored] = images[mirrored, :, ::-1]
+    return images, data.labels[rows]
 
 
 def _optimizer(settings: TrainingSettings, steps: int) -> optax.GradientTransformation:
@@ -40,42 +65,68 @@ def _optimizer(settings: TrainingSettings, steps: int) -> optax.GradientTransfor
 
 
 def _step(
-    network: nn.Module, optimizer: optax.GradientTransformation, state: _State, images: jax.Array, labels: jax.Array
-) -> _State:
-    def loss(params: Any) -> tuple[jax.Array, dict[str, Any]]:
-        variables = state.variables | {"params": params}
-        logits, statistics = network.apply(variables, to_floats(images), train=True, mutable=["batch_stats"])
-        targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), _LABEL_SMOOTHING)
-        return optax.softmax_cross_entropy(logits, targets).mean(), dict(statistics)
+    network: nn.Module,
+    optimizer: optax.GradientTransformation,
+    bfloat16: bool,
+    state: _State,
+    batch: tuple[jax.Array, jax.Array],
+    axis: str | None,
+) -> tuple[_State, dict[str, jax.Array]]:
+    (images, labels), params = batch, state.variables["params"]
 
-    params = state.variables["params"]
-    gradients, statistics = jax.grad(loss, has_aux=True)(params)
+    def loss(params: Any) -> tuple[jax.Array, tuple[dict[str, Any], jax.Array]]:
+        variables = state.variables | {"params": params}
+        with cluster.layer_options(bfloat16, axis):
+            logits, statistics = network.apply(variables, to_floats(images), train=True, mutable=["batch_stats"])
+        targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), _LABEL_SMOOTHING)
+        return optax.softmax_cross_entropy(logits, targets).mean(), (dict(statistics), logits.argmax(-1) == labels)
+
+    (value, (statistics, right)), gradients = jax.value_and_grad(loss, has_aux=True)(params)
+    gradients, metrics = cluster.averaged((gradients, {"loss": value, "accuracy": right.mean()}), axis)
     updates, optimizer_state = optimizer.update(gradients, state.optimizer, params)
-    return _State(statistics | {"params": optax.apply_updates(params, updates)}, optimizer_state)
+    return _State(statistics | {"params": optax.apply_updates(params, updates)}, optimizer_state), metrics
+
+
+def _resume(folder: Path | None, record: dict[str, Any], fresh: _State) -> tuple[int, _State]:
+    if folder is None or (step := checkpoints.latest_step(folder)) is None:
+        return 0, fresh
+    if checkpoints.restore_settings(folder) != record:
+        raise ValueError(f"{folder} holds a run with other settings; resume with those, or use a new folder.")
+    variables = checkpoints.restore_tree(folder, "params", fresh.variables)
+    return step, _State(variables, checkpoints.restore_tree(folder, "trainer", fresh.optimizer))
 
 
 def train_classifier(
     network: nn.Module, data: Data, settings: TrainingSettings, folder: Path | None = None, *, progress: bool = False
 ) -> Classifier:
-    """Trains `network`. With a `folder`, it saves after each epoch and resumes from there."""
-    labels, batch_size = data.require_labels(), min(settings.batch_size, len(data))
-    batches = len(data) // batch_size
-    optimizer = _optimizer(settings, settings.epochs * batches)
-    variables = jax.jit(network.init)(jax.random.key(settings.seed), to_floats(data.inputs[np.arange(1)]))
-    state, first = _State(variables, optimizer.init(variables["params"])), 0
+    """Trains `network`. With a `folder`, it saves after each epoch and on SIGTERM, and resumes from there."""
+    data.require_labels()
+    batch_size = min(settings.batch_size, len(data))
+    if batch_size % jax.device_count():
+        raise ValueError(f"batch_size is {batch_size}; expected a multiple of the {jax.device_count()} devices.")
+    per_epoch = len(data) // batch_size
+    steps = settings.epochs * per_epoch
+    optimizer = _optimizer(settings, steps)
+    variables = jax.jit(network.init)(jax.random.key(settings.seed), to_floats(data.sample))
     record = dataclasses.asdict(settings) | {"network": " ".join(repr(network).split()), "examples": len(data)}
-    if folder and (first := checkpoints.latest_step(folder) or 0):
-        if checkpoints.restore_settings(folder) != record:
-            raise ValueError(f"{folder} holds a run with other settings; resume with those, or use a new folder.")
-        state = _State(
-            *(checkpoints.restore_tree(folder, *item) for item in zip(("params", "trainer"), state, strict=True))
-        )
+    first, state = _resume(folder, record, _State(variables, optimizer.init(variables["params"])))
 
-    step = jax.jit(functools.partial(_step, network, optimizer))
-    for epoch in trange(first, settings.epochs, unit="epoch", desc="training", disable=not progress):
-        rng = np.random.default_rng([settings.seed, epoch])
-        for rows in rng.permutation(len(data))[: batches * batch_size].reshape(batches, -1):
-            state = step(state, _augment(data.inputs[rows], settings, rng), labels[rows])
-        if folder:
-            checkpoints.save(folder, epoch + 1, record, params=state.variables, trainer=state.optimizer)
-    return Classifier(network.apply, state.variables)
+    replicas = cluster.Replicas(functools.partial(_step, network, optimizer, settings.bfloat16), jax.devices())
+    draws = itertools.islice(_draws(len(data), batch_size, settings), first, None)
+    batches = lazy_map(functools.partial(_load_share, data, settings.shift), draws)
+    state, recent = replicas.place(state), []
+    with cluster.termination() as is_ending, contextlib.closing(MetricsLog(folder, first)) as log:
+        for done, batch in enumerate(tqdm(batches, "training", steps, initial=first, disable=not progress), first + 1):
+            state, metrics = replicas.run(state, batch.result())
+            recent.append(metrics)
+            if (ending := is_ending(done)) or done % per_epoch == 0:
+                means, recent = jax.tree.map(lambda *values: float(np.mean(values)), *replicas.fetch(recent)), []
+                if not np.isfinite(means["loss"]):
+                    raise FloatingPointError(f"The loss became non-finite by step {done}. Try a lower learning_rate.")
+                log.write(done, means)
+                if folder:
+                    saved = replicas.fetch(state)
+                    checkpoints.save(folder, done, record, params=saved.variables, trainer=saved.optimizer)
+                if ending:
+                    raise cluster.exit_as_terminated()
+    return Classifier(network.apply, jax.device_put(replicas.fetch(state.variables)))

@@ -13,7 +13,7 @@ from hiwl_jax.geometry.frames import CELLS_TO_PIXELS, PIXELS_TO_CELLS, Box
 from hiwl_jax.geometry.lattice import Autocorrelation, Lattice, period_and_anisotropy, plausible_bases
 from hiwl_jax.geometry.refinement import marked_region, straighten
 from hiwl_jax.geometry.scanner import Scan, Scanner
-from hiwl_jax.threads import thread_map
+from watermark_common.threads import thread_map
 
 _PERIODS = 0.7, 1.5  # In a view, relative to the tile's. The front sees best near the scale that it was trained at.
 _LARGEST_UNFILTERED_SCALE = 1.6

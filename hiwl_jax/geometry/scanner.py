@@ -13,7 +13,7 @@ from hiwl_jax.geometry.frames import Box, bounds, resample, translation, whole
 from hiwl_jax.networks import TiledNetwork
 from hiwl_jax.networks.base import Params
 from hiwl_jax.networks.tiled_decoder import Evidence, fold
-from hiwl_jax.threads import thread_map
+from watermark_common.threads import thread_map
 
 _GREY = 128
 _SCOUTS = 64

@@ -12,8 +12,8 @@ from hiwl_jax.formats.picture import Frame
 from hiwl_jax.pictures.jobs import Job
 from hiwl_jax.pictures.watermarker import Watermarker
 from hiwl_jax.pixels import add_residual
-from hiwl_jax.threads import Budget, lazy_map
 from watermark_common.files import refuse_existing, write_new
+from watermark_common.threads import Budget, lazy_map
 
 _LARGEST_FILE = 1 << 31
 _BYTES_PER_PIXEL = 10

@@ -13,7 +13,7 @@ from hiwl_jax.geometry.scanner import Scanner
 from hiwl_jax.pictures.layout import Layout, tile_period
 from hiwl_jax.pictures.payload import GUESSES, TAG_BYTES, Payload, unseal
 from hiwl_jax.pictures.reading import Reading, describe_find
-from hiwl_jax.threads import thread_map
+from watermark_common.threads import thread_map
 
 MOST_DECODINGS = 24  # For each key and picture.
 MOST_KEYS = 1000

@@ -25,6 +25,7 @@ class TrainingConfig:
     learning_rate: float = setting(7e-3, "AdamW's peak rate.", low=0)
     schedule: Literal["cosine", "constant"] = setting("cosine", "`cosine` warms up, then decays over both stages.")
     weight_decay: float = setting(0.0, "AdamW's weight decay.", low=0)
+    bfloat16: bool = setting(False, "Run convolutions and dense layers in bfloat16. Weights stay float32.")
 
     message_loss: Literal["cross_entropy", "mse"] = setting("cross_entropy", "`cross_entropy`, or Eq. 4's `mse`.")
     message_weight: float = setting(1.0, "Weight of the message loss.", low=0)

@@ -11,10 +11,10 @@ import numpy as np
 from hiwl_jax.masking import texture_mask
 from hiwl_jax.networks import NetworkConfig
 from hiwl_jax.pixels import crop
-from hiwl_jax.threads import lazy_map
 from hiwl_jax.training.config import TrainingConfig
 from watermark_common.datasets import open_tfds
 from watermark_common.images import list_images, read_image
+from watermark_common.threads import lazy_map
 
 Crops = tuple[np.ndarray, np.ndarray]
 
@@ -61,18 +61,23 @@ def _order(count: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
 
 
-def load_batch(source: Source, network: NetworkConfig, config: TrainingConfig, step: int) -> Crops:
-    """A step's crops and masks. They depend on the seed and the step alone. Each epoch visits each picture once."""
-    rng, crops = np.random.default_rng([config.seed, 1, step]), []
-    pictures = config.batch_size // network.views
-    for position in range(step * pictures, (step + 1) * pictures):
-        epoch, place = divmod(position, source.count)
+def load_batch(
+    source: Source, network: NetworkConfig, config: TrainingConfig, step: int, share: slice = slice(None)
+) -> Crops:
+    """A step's crops and masks. They depend on the seed and the step alone. Each epoch visits each picture once.
+
+    Only the rows in `share` are read, with the one before them, which stage 2 needs. The rest stay black.
+    """
+    pictures, rows = config.batch_size // network.views, range(config.batch_size)[share]
+    covers = np.zeros((config.batch_size, network.image_size, network.image_size, 3), np.uint8)
+    for slot in sorted({row // network.views % pictures for row in (rows[0] - 1, *rows)}):
+        rng = np.random.default_rng([config.seed, 1, step, slot])
+        epoch, place = divmod(step * pictures + slot, source.count)
         picture = source.read(int(_order(source.count, config.seed, epoch)[place]))
         if rng.random() < config.restyled_share:
             picture = _restyle(picture, rng)
-        for _ in range(network.views):
-            crops.append(crop(picture, network.image_size, (rng.random(), rng.random()))[:, :: rng.choice([-1, 1])])
-    covers = np.stack(crops)
+        for row in range(slot * network.views, (slot + 1) * network.views):
+            covers[row] = crop(picture, network.image_size, (rng.random(), rng.random()))[:, :: rng.choice([-1, 1])]
     masks = np.stack([texture_mask(each) for each in covers]) if config.masked else np.ones((len(covers), 1, 1))
     return covers, masks[..., None].astype(np.float32)
 

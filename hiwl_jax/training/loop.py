@@ -1,9 +1,8 @@
 """The training loop: data in, checkpoints and a metrics log out."""
 
+import contextlib
 import dataclasses
 import functools
-import json
-import time
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,8 @@ from hiwl_jax.networks.base import Params
 from hiwl_jax.training.config import TrainingConfig
 from hiwl_jax.training.data import Source, load_batch, prefetch
 from hiwl_jax.training.step import State, compile_step, initial_state, make_batch
-from watermark_common import checkpoints
+from watermark_common import checkpoints, cluster
+from watermark_common.metrics import MetricsLog
 
 _STEPS_PER_LOG_LINE = 50
 
@@ -55,12 +55,6 @@ def _inherit(trained: Params, fresh: Params) -> Params:
     return trained
 
 
-def _restart_log(path: Path, step: int) -> None:
-    """Drops the lines of steps that were lost after the last checkpoint, and any half-written one."""
-    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
-    path.write_text("".join(line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step))
-
-
 def train(
     network_config: NetworkConfig,
     config: TrainingConfig,
@@ -70,9 +64,10 @@ def train(
     checkpoint_every: int = 500,
     start_from: Model | None = None,
 ) -> Model:
-    """Runs both stages on all local devices, resuming from the last checkpoint in `folder` if it has one.
+    """Runs both stages on all devices of all hosts, resuming from the last checkpoint in `folder` if it has one.
 
-    Raises FloatingPointError on a non-finite loss, and leaves the last good checkpoint in place.
+    Raises FloatingPointError on a non-finite loss, and leaves the last good checkpoint in place. On SIGTERM it saves
+    one and raises SystemExit.
     """
     if config.patch_size > network_config.image_size:
         raise ValueError(
@@ -81,7 +76,7 @@ def train(
     if config.group_size % network_config.views:
         raise ValueError(f"group_size is {config.group_size}; expected a multiple of views ({network_config.views}).")
     folder, network = Path(folder), build_network(network_config)
-    compiled = compile_step(network, config, tuple(jax.local_devices()))
+    compiled = compile_step(network, config, tuple(jax.devices()))
     settings = checkpoint_settings(network_config)
     settings["training"] = dataclasses.asdict(config) | {"pictures": source.count}
     state = initial_state(network, config)
@@ -89,17 +84,20 @@ def train(
         state = state._replace(params=_inherit(start_from.params, state.params))
     first, state = _resume(folder, settings, state)
     state, lpips_params = compiled.place((state, load_lpips_params() if config.lpips_weight else None))
-    folder.mkdir(parents=True, exist_ok=True)
-    log_path = folder / "metrics.jsonl"
-    _restart_log(log_path, first)
-
-    batches = prefetch(functools.partial(load_batch, source, network_config, config), range(first, config.steps))
-    recent, start = [], time.monotonic()
-    with tqdm(batches, total=config.steps, initial=first, unit="step", mininterval=1) as progress:
+    load = functools.partial(load_batch, source, network_config, config, share=cluster.host_share(config.batch_size))
+    recent, batches = [], prefetch(load, range(first, config.steps))
+    with (
+        cluster.termination() as is_ending,
+        contextlib.closing(MetricsLog(folder, first)) as log,
+        tqdm(batches, total=config.steps, initial=first, unit="step", mininterval=1) as progress,
+    ):
         for done, crops in enumerate(progress, first + 1):
-            state, metrics = compiled.run(state, make_batch(network, config, done - 1, *crops), lpips_params)
+            batch = make_batch(network, config, done - 1, *crops)
+            if jax.process_count() > 1:
+                batch = jax.tree.map(lambda leaf: leaf[cluster.host_share(len(leaf))], batch)
+            state, metrics = compiled.run(state, batch, lpips_params)
             recent.append(metrics)
-            saving = done % checkpoint_every == 0 or done == config.steps
+            saving = (ending := is_ending(done)) or done % checkpoint_every == 0 or done == config.steps
             # Metrics are fetched only here, so that the device never waits for the host in between.
             if not (saving or done % _STEPS_PER_LOG_LINE == 0 or done == config.stage1_steps):
                 continue
@@ -112,11 +110,11 @@ def train(
                     f"{f'step {kept} is kept' if kept else 'nothing was saved'}. Try a lower learning_rate."
                 )
             stage = 1 if done <= config.stage1_steps else 2
-            with log_path.open("a") as log:
-                line = {"step": done, "stage": stage, "seconds": round(time.monotonic() - start, 1)} | means
-                print(json.dumps(line), file=log)
+            log.write(done, {"stage": stage} | means)
             progress.set_postfix(stage=stage, loss=f"{means['loss']:.4f}", accuracy=f"{means['accuracy']:.2%}")
             recent = []
             if snapshot is not None:
                 checkpoints.save(folder, done, settings, params=snapshot.params, trainer=snapshot._replace(params=None))
+            if ending:
+                raise cluster.exit_as_terminated()
     return Model(network_config, compiled.fetch(state.params))

@@ -1,12 +1,11 @@
 """One pure training step for both stages and both architectures, and its compiled forms."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
 from hiwl_jax.distortions import Draws, distort, draw, parse_mix
@@ -17,6 +16,7 @@ from hiwl_jax.networks import Discriminator, Network
 from hiwl_jax.networks.base import Params
 from hiwl_jax.training import losses
 from hiwl_jax.training.config import TrainingConfig
+from watermark_common.cluster import Replicas, averaged, layer_options
 
 Metrics = dict[str, jax.Array]
 _JITTER_PIXELS = 0.25
@@ -143,16 +143,14 @@ def train_step(
 ) -> tuple[State, Metrics]:
     """Updates the encoder and decoder against the discriminator, then the discriminator on the images they marked."""
 
-    def averaged(tree: Any) -> Any:
-        return jax.lax.pmean(tree, axis) if axis else tree
-
     def update(params: Params, gradients: Params, optimiser: optax.OptState) -> tuple[Params, optax.OptState]:
-        updates, optimiser = _optimiser(config).update(averaged(gradients), optimiser, params)
+        updates, optimiser = _optimiser(config).update(averaged(gradients, axis), optimiser, params)
         return optax.apply_updates(params, updates), optimiser
 
-    gradients, (metrics, covers, marked) = jax.grad(_network_loss, has_aux=True)(
-        state.params, network, config, state, batch, lpips_params
-    )
+    with layer_options(config.bfloat16, axis):
+        gradients, (metrics, covers, marked) = jax.grad(_network_loss, has_aux=True)(
+            state.params, network, config, state, batch, lpips_params
+        )
     params, optimiser = update(state.params, gradients, state.optimiser)
 
     def discriminator_loss(discriminator_params: Params) -> jax.Array:
@@ -163,17 +161,11 @@ def train_step(
     discriminator_params, discriminator_optimiser = update(
         state.discriminator_params, gradients, state.discriminator_optimiser
     )
-    return State(params, discriminator_params, optimiser, discriminator_optimiser), averaged(metrics)
-
-
-class CompiledStep(NamedTuple):
-    place: Callable[[Any], Any]  # Copies a tree to every device.
-    run: Callable[[State, Batch, Params], tuple[State, Metrics]]
-    fetch: Callable[[Any], Any]  # Brings one copy of a tree back as NumPy arrays.
+    return State(params, discriminator_params, optimiser, discriminator_optimiser), averaged(metrics, axis)
 
 
 @functools.cache
-def compile_step(network: Network, config: TrainingConfig, devices: Sequence[Any]) -> CompiledStep:
+def compile_step(network: Network, config: TrainingConfig, devices: Sequence[Any]) -> Replicas:
     """`train_step` under `jit` for one device, or under `pmap` for a tuple of several."""
     count = len(devices)
     if config.batch_size % (count * config.group_size):
@@ -181,18 +173,4 @@ def compile_step(network: Network, config: TrainingConfig, devices: Sequence[Any
             f"batch_size is {config.batch_size}; expected a multiple of {count * config.group_size} "
             f"({count} devices times a group_size of {config.group_size})."
         )
-    step = functools.partial(train_step, network, config)
-    if count == 1:
-        return CompiledStep(functools.partial(jax.device_put, device=devices[0]), jax.jit(step), jax.device_get)
-
-    parallel = jax.pmap(functools.partial(step, axis="devices"), "devices", devices=devices)
-    sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(devices), ("devices",)), jax.P("devices"))
-
-    def place(tree: Any) -> Any:
-        return jax.device_put(jax.tree.map(lambda leaf: np.stack([leaf] * count), tree), sharding)
-
-    def run(state: State, batch: Batch, lpips_params: Params) -> tuple[State, Metrics]:
-        shares = jax.tree.map(lambda leaf: leaf.reshape(count, -1, *leaf.shape[1:]), batch)
-        return parallel(state, jax.device_put(shares, sharding), lpips_params)
-
-    return CompiledStep(place, run, lambda tree: jax.tree.map(lambda leaf: np.asarray(leaf)[0, ...], tree))
+    return Replicas(functools.partial(train_step, network, config), devices)

@@ -60,6 +60,13 @@ def test_training_resumes_where_it_stopped(digits, tmp_path, monkeypatch):
     assert train_classifier(network, digits, settings, tmp_path).fingerprint() == whole.fingerprint()
 
 
+def test_training_in_bfloat16_learns_as_well(digits, test_digits, resnet):
+    settings = TrainingSettings(batch_size=64, shift=0, mirror=False, bfloat16=True)
+    model = train_classifier(SmallResNet(widths=(32, 64)), digits, settings)
+    assert model.fingerprint() != resnet.fingerprint()
+    assert np.mean(model.predict(test_digits.inputs) == test_digits.labels) > 0.96
+
+
 def test_checkpoints_load_however_orbax_saved_them(resnet, digits, tmp_path):
     state = resnet.params | {"step": 7, "opt_state": [{"mu": resnet.params["params"]}]}
     with ocp.CheckpointManager(tmp_path / "managed") as manager:

@@ -13,8 +13,8 @@ import pytest
 from PIL import Image
 
 import hiwl_jax
-from hiwl_jax.threads import Budget, lazy_map
 from watermark_common import files
+from watermark_common.threads import Budget, lazy_map
 
 
 def tree(folder):

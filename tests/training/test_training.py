@@ -1,6 +1,7 @@
 import dataclasses
+import functools
 import json
-import os
+import re
 import subprocess
 import sys
 
@@ -13,7 +14,7 @@ import hiwl_jax
 from hiwl_jax.networks import build_network
 from hiwl_jax.training import PRESETS, losses, open_source, train
 from hiwl_jax.training.data import Source
-from hiwl_jax.training.step import compile_step, initial_state, make_batch
+from hiwl_jax.training.step import compile_step, initial_state, make_batch, train_step
 
 NETWORK = PRESETS["smoke"].network
 CONFIG = dataclasses.replace(PRESETS["smoke"].training, stage1_steps=50, stage2_steps=100)
@@ -116,23 +117,15 @@ def test_loss_terms_match_their_definitions(crops, marked):
     assert losses.message_loss("mse", (outputs - 0.5)[None], 2 * message - 1) == pytest.approx((0.01 + 0.16) / 2)
 
 
-def test_the_launcher_on_two_devices_matches_one_device(run, photo_folder, tmp_path):
-    arguments = ["--preset=smoke", "--stage1_steps=50", "--stage2_steps=100", f"--data={photo_folder}"]
-    subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "experiments.hiwl_train",
-            *arguments,
-            f"--output={tmp_path}",
-            f"--export={tmp_path}/out",
-        ],
-        env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"},
-        check=True,
-    )
-    for name in ("message_loss", "ssim_loss", "discriminator_loss"):
-        assert read_log(tmp_path)[0][name] == pytest.approx(read_log(run)[0][name], rel=0.01)
-    assert hiwl_jax.load(tmp_path / "out").config == NETWORK
+@pytest.mark.parametrize("architecture", ["tiled", "deep"])
+def test_bfloat16_convolves_in_it_and_keeps_float32_weights(architecture, crops):
+    network = build_network(dataclasses.replace(NETWORK, architecture=architecture, decoder_width=2))
+    config = dataclasses.replace(CONFIG, bfloat16=True)
+    batch = jax.eval_shape(functools.partial(make_batch, network, config), 0, crops[:4, :32, :32], UNMASKED)
+    step = jax.make_jaxpr(functools.partial(train_step, network, config), return_shape=True)
+    program, (state, _) = step(jax.eval_shape(lambda: initial_state(network, config)), batch, None)
+    assert re.search(r":bf16\[[\d,]+\] = conv_general_dilated", str(program))
+    assert {leaf.dtype for leaf in jax.tree.leaves(state.params)} == {np.dtype("float32")}
 
 
 def test_the_launcher_reports_bad_input_in_one_line(tmp_path):

@@ -1,0 +1,97 @@
+"""Training on one device, on several, or on several hosts, with the same step."""
+
+import contextlib
+import functools
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+
+_AXIS = "devices"
+_STEPS_BETWEEN_POLLS = 4
+
+
+class Replicas:
+    """`step(state, batch, *rest, axis)` under `jit` for one device, or under `pmap` for several.
+
+    State is copied to every device, and each leaf of a batch is split along its first axis.
+    """
+
+    def __init__(self, step: Callable[..., Any], devices: Sequence[Any]) -> None:
+        self._local = [device for device in devices if device.process_index == jax.process_index()]
+        self._alone = len(devices) == 1
+        if self._alone:
+            self._step = jax.jit(functools.partial(step, axis=None))
+        else:
+            self._step = jax.pmap(functools.partial(step, axis=_AXIS), _AXIS, devices=devices)
+        self._sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(self._local), (_AXIS,)), jax.P(_AXIS))
+
+    def place(self, tree: Any) -> Any:
+        if self._alone:
+            return jax.device_put(tree, self._local[0])
+        return jax.device_put(jax.tree.map(lambda leaf: np.stack([leaf] * len(self._local)), tree), self._sharding)
+
+    def run(self, state: Any, batch: Any, *rest: Any) -> Any:
+        """`batch` is this host's share."""
+        if not self._alone:
+            shares = jax.tree.map(lambda leaf: leaf.reshape(len(self._local), -1, *leaf.shape[1:]), batch)
+            batch = jax.device_put(shares, self._sharding)
+        return self._step(state, batch, *rest)
+
+    def fetch(self, tree: Any) -> Any:
+        """One copy, as NumPy arrays."""
+        if self._alone:
+            return jax.device_get(tree)
+        return jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)).reshape(leaf.shape[1:]), tree)
+
+
+def averaged(tree: Any, axis: str | None) -> Any:
+    return jax.lax.pmean(tree, axis) if axis else tree
+
+
+def host_share(count: int) -> slice:
+    """This host's rows of a batch."""
+    size = count // jax.process_count()
+    return slice(size * jax.process_index(), size * (jax.process_index() + 1))
+
+
+def layer_options(bfloat16: bool, axis: str | None) -> contextlib.AbstractContextManager[None]:
+    """Within it, Flax's products may run in bfloat16 on float32 weights, and BatchNorm averages over all devices."""
+
+    def intercept(method: Callable[..., Any], arguments: Any, keywords: Any, context: Any) -> Any:
+        if isinstance(context.module, nn.BatchNorm):
+            object.__setattr__(context.module, "axis_name", axis)
+        elif bfloat16 and context.method_name == "__call__" and isinstance(context.module, nn.Conv | nn.Dense):
+            object.__setattr__(context.module, "dtype", jnp.bfloat16)
+            return method(*arguments, **keywords).astype(jnp.float32)
+        return method(*arguments, **keywords)
+
+    return nn.intercept_methods(intercept)
+
+
+@contextlib.contextmanager
+def termination() -> Iterator[Callable[[int], bool]]:
+    """Yields a function of the step that says whether any host has had SIGTERM. All hosts hear at the same step."""
+    asked = threading.Event()
+
+    def is_asked(step: int) -> bool:
+        if jax.process_count() == 1:
+            return asked.is_set()
+        return step % _STEPS_BETWEEN_POLLS == 0 and bool(multihost_utils.process_allgather(asked.is_set()).any())
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, lambda *_: asked.set())
+            stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+        yield is_asked
+
+
+def exit_as_terminated() -> SystemExit:
+    """The status that tells a scheduler that the job is unfinished."""
+    return SystemExit(128 + signal.SIGTERM)
