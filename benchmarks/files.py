@@ -58,7 +58,7 @@ def _pillow(folder: Path) -> None:
 
 
 def _hiwl(*arguments: object) -> None:
-    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO())):
+    with contextlib.redirect_stdout(unseen := io.TextIOWrapper(io.BytesIO())), contextlib.redirect_stderr(unseen):
         if cli.main(list(map(str, arguments))):
             raise RuntimeError("The command failed, so its time would mean nothing.")
 

@@ -52,6 +52,8 @@ def _outcomes(
     Image.MAX_IMAGE_PIXELS = None  # `formats` has its own limit.
     warnings.filterwarnings("ignore", module="PIL")
     cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    if len(items) > 1:
+        cv2.setNumThreads(1)  # The files already fill the cores.
     futures = zip(items, lazy_map(work, items, threads), strict=True)
     for item, future in tqdm(futures, total=len(items), unit="file", leave=False, disable=len(items) < 2 or None):
         try:

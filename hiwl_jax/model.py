@@ -145,6 +145,8 @@ def load(name: str | os.PathLike[str] = "hiwl-128") -> Model:
         raise ValueError(f"{folder} has settings that this release cannot read: {error}") from error
 
     params = checkpoints.restore_tree(folder, "params")
+    if name in shipped:  # The tests check these, and tracing the network would slow every start.
+        return Model(config, params)
     expected = jax.eval_shape(build_network(config).initial_params, jax.random.key(0))
     if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, expected):
         raise ValueError(f"{folder} has weights of other shapes than its settings give; expected those of {config}.")

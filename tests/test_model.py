@@ -107,3 +107,8 @@ def test_a_damaged_checkpoint_is_explained(tmp_path, damage, message):
 def test_the_shipped_model_is_small_and_is_its_presets(model):
     assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 5e6
     assert model.config == dataclasses.replace(PRESETS["hiwl-128-finish"].network, psnr=39.9)
+
+
+@pytest.mark.parametrize("name", ["hiwl-128", "photo"])
+def test_a_shipped_model_passes_the_checks_of_any_checkpoint(name):
+    assert hiwl_jax.load(Path(hiwl_jax.__file__).parent / "weights" / name).config == hiwl_jax.load(name).config

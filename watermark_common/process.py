@@ -1,10 +1,13 @@
 """Setting up a process of our own for numerical work. Only commands call these: a library leaves its host alone."""
 
 import ctypes
+import gc
+import importlib
 import logging
 import os
 import platform
 from pathlib import Path
+from types import ModuleType
 
 
 def keep_freed_memory() -> None:
@@ -15,9 +18,15 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def prepare_process() -> None:
+def prepare_process(module: str) -> ModuleType:
+    """Also imports `module`. The collector would spend a tenth of that time on objects that never die."""
     logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax narrates every save.
     keep_freed_memory()
+    gc.disable()
+    imported = importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+    return imported
 
 
 def cache_compilations() -> None:

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import importlib
 import io
 import re
 import sys
@@ -48,8 +47,7 @@ def on_demand(module: str, name: str) -> Callable[[argparse.Namespace], int]:
     """A command that loads JAX, and the function `name` of `module`, only when it runs."""
 
     def run(options: argparse.Namespace) -> int:
-        prepare_process()
-        return getattr(importlib.import_module(module), name)(options)
+        return getattr(prepare_process(module), name)(options)
 
     run.__name__ = name
     return run

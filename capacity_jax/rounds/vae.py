@@ -53,6 +53,9 @@ class Vae(nn.Module):
         return (jnp.sum(error**2) / (2 * _UNEXPLAINED) + divergence.sum()) / samples.size
 
 
+_initial = jax.jit(Vae().init)
+
+
 @jax.jit
 def _step(params: Any, moments: optax.OptState, samples: jax.Array, step: int, rate: float) -> Any:
     gradients = jax.grad(Vae().apply)(params, samples, jax.random.key(step))
@@ -63,7 +66,7 @@ def _step(params: Any, moments: optax.OptState, samples: jax.Array, step: int, r
 def fit_decoder(next_batch: Callable[[], np.ndarray], steps: int, seed: int, progress: bool) -> Any:
     """Trains on batches of about unit variance, and returns the decoder's parameters."""
     rng = jax.random.key(seed)
-    params = jax.jit(Vae().init)(rng, next_batch(), rng)
+    params = _initial(rng, next_batch(), rng)
     moments = optax.adam(1).init(params)
     for step in trange(steps, desc="fitting the key generator", unit="step", disable=not progress):
         rate = 2e-3 * min((step + 1) / 50, 1) * math.cos(math.pi / 2 * step / steps)
@@ -73,6 +76,7 @@ def fit_decoder(next_batch: Callable[[], np.ndarray], steps: int, seed: int, pro
     return {"params": params["params"]["decoder"]}
 
 
+@functools.partial(jax.jit, static_argnames="shape")
 def generate(params: Any, shape: tuple[int, ...], rngs: jax.Array) -> Any:
     """G(z), with a standard normal z from each of `rngs`."""
     return Decoder(shape).apply(params, jax.vmap(functools.partial(jax.random.normal, shape=(_LATENT,)))(rngs))

@@ -34,7 +34,7 @@ from hiwl_jax.formats.previews import (
 Segment = tuple[int, bytes]
 _APP0, _APP1, _APP2, _APP11, _APP13, _ADOBE, _COMMENT, _SCAN = 0xE0, 0xE1, 0xE2, 0xEB, 0xED, 0xEE, 0xFE, 0xDA
 _FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_MARKER = re.compile(rb"\xff([^\x00\xff])")
+_MARKER, _END = re.compile(rb"\xff([^\x00\xff])"), re.compile(rb"\xff\xd9")
 _XMP, _MORE_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
 _MORE_XMP_HEADER = len(_MORE_XMP) + 40
 _PHOTOSHOP, _INDEX = b"Photoshop 3.0\0", b"MPF\0"
@@ -91,8 +91,7 @@ def _open(data: bytes) -> tuple[JpegImagePlugin.JpegImageFile, list[Segment], in
     """Pillow sees none of the metadata, so none that is malformed can stop it."""
     segments, scan = _split(data)
     plain = [(marker, body) for marker, body in segments if not _is_metadata(marker) or marker in (_APP0, _ADOBE)]
-    end = data.find(b"\xff\xd9", scan) + 2
-    end = end if end > scan else len(data)
+    end = found.end() if (found := _END.search(data, scan)) else len(data)
     return JpegImagePlugin.JpegImageFile(io.BytesIO(_join(plain) + memoryview(data)[scan:end])), segments, end
 
 

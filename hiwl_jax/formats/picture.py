@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -115,8 +116,11 @@ def save_with_pillow(frames: list[Frame], format: str, **options: Any) -> bytes:
     first, *rest = (frame.to_pillow() for frame in frames)
     if rest:
         options = {"save_all": True, "append_images": rest, "duration": [frame.duration for frame in frames]} | options
-    first.save(saved := io.BytesIO(), format, **options)
-    return saved.getvalue()
+    # Pillow lets other threads run only while it encodes into a real file.
+    with open(os.memfd_create("picture"), "w+b", 0) if hasattr(os, "memfd_create") else io.BytesIO() as file:
+        first.save(file, format, **options)
+        file.seek(0)
+        return file.read()
 
 
 def as_large_as(size: int | None, qualities: Iterable[int], encode: Callable[[int], bytes]) -> bytes:

@@ -1,5 +1,6 @@
 """Lays a payload's tile over a picture: scale, mask, add."""
 
+import functools
 import itertools
 import math
 
@@ -11,7 +12,7 @@ from hiwl_jax.formats.picture import Frame
 from hiwl_jax.geometry import frames
 from hiwl_jax.masking import texture_mask
 from hiwl_jax.networks.tiled_encoder import cell_interpolation
-from hiwl_jax.pictures.layout import Layout
+from hiwl_jax.pictures.layout import Layout, tile_period
 from hiwl_jax.pictures.payload import seal
 from hiwl_jax.pictures.requantising import compensation
 from watermark_common.keys import derive_uniform
@@ -24,15 +25,48 @@ _ROUNDING_POWER = 1 / 12
 _STEPS_PER_LEVEL = 8  # The residual travels as uint8 about 128, which also caps a change at 16 levels.
 _OVERSAMPLING = 2  # Linear interpolation then costs the finest carriers little.
 _GREY_BOOST = 1.3
+_SHEET_STEP, _SHEETS_KEPT = 64, 6
 
 
-def draw_tile(layout: Layout, framed: bytes) -> np.ndarray:
-    """The payload's tile (size, size, 3) in opponent colours, at unit power. It serves for every picture."""
-    template = layout.template
-    signs = np.pad(seal(layout.key, framed), (0, len(template.carriers) - template.bits), constant_values=1)
-    interpolation = cell_interpolation(template.cells, 2 * _OVERSAMPLING)
-    planes = interpolation @ np.moveaxis(template.draw(signs), -1, 0) @ interpolation.T
-    return np.ascontiguousarray(np.moveaxis(planes, 0, -1))
+class Stamp:
+    """A framed payload's tile, and sheets of it repeated. One sheet serves pictures of all sizes and similar shape."""
+
+    def __init__(self, layout: Layout, framed: bytes) -> None:
+        template = layout.template
+        self.layout, self._framed = layout, framed
+        signs = np.pad(seal(layout.key, framed), (0, len(template.carriers) - template.bits), constant_values=1)
+        interpolation = cell_interpolation(template.cells, 2 * _OVERSAMPLING)
+        planes = interpolation @ np.moveaxis(template.draw(signs), -1, 0) @ interpolation.T
+        self._tile = np.ascontiguousarray(np.moveaxis(planes, 0, -1))  # In opponent colours, at unit power.
+        self._period = 2 * template.cells
+        self._sheet = functools.lru_cache(_SHEETS_KEPT)(functools.partial(_draw_sheet, self._tile, layout.angle))
+
+    def sample(self, frame: Frame) -> np.ndarray:
+        """Point samples as RGB, at the tile's own scale unless the picture is smaller."""
+        height, width, _ = frame.pixels.shape
+        shrinking = min(1, self._period / tile_period(height, width, self.layout.tiles))
+        size = round(width * shrinking), round(height * shrinking)
+        picked = cv2.resize(frame.pixels, size, interpolation=cv2.INTER_NEAREST_EXACT)
+        return frame._replace(pixels=np.atleast_3d(picked)).to_rgb()
+
+    def shift(self, samples: np.ndarray) -> np.ndarray:
+        """It differs for each picture and payload, so that an average of many pictures does not show the pattern."""
+        uniform = derive_uniform(self.layout.key, "hiwl-1 shift", 2, self._framed + samples[::8, ::8].tobytes())
+        return (self._period * uniform).astype(int)
+
+    def pattern(self, frame: Frame, samples: np.ndarray, shift: np.ndarray, grey: bool) -> np.ndarray:
+        """The RGB pattern at the size of `samples`."""
+        (height, width, _), (top, left) = samples.shape, shift
+        period = min(self._period, tile_period(frame.pixels.shape[0], frame.pixels.shape[1], self.layout.tiles))
+        sides = (math.ceil((side + self._period) / _SHEET_STEP) * _SHEET_STEP for side in (height, width))
+        return self._sheet(period, *sides, grey)[top : top + height, left : left + width]
+
+
+def _draw_sheet(tile: np.ndarray, angle: float, period: float, height: int, width: int, grey: bool) -> np.ndarray:
+    cos, sin = math.cos(angle), math.sin(angle)
+    to_tile = frames.homogeneous(len(tile) / period * np.array([[cos, sin], [-sin, cos]]))
+    palette = RGB_TO_OPPONENT * np.array([_GREY_BOOST, 0, 0], np.float32) if grey else RGB_TO_OPPONENT
+    return frames.repeated(cv2.transform(tile, palette), to_tile, (0, 0, width, height))
 
 
 def _is_grey(image: np.ndarray) -> bool:
@@ -45,30 +79,14 @@ def _largest_rms(area: int) -> float:
     return math.sqrt(255**2 / 10 ** (psnr / 10) - _ROUNDING_POWER)
 
 
-def _samples(frame: Frame, layout: Layout, tile: np.ndarray) -> np.ndarray:
-    """Point samples as RGB, at about the tile's own scale."""
-    height, width, _ = frame.pixels.shape
-    shrinking = min(1, len(tile) / (_OVERSAMPLING * math.hypot(*layout.basis(height, width)[:, 0])))
-    size = round(width * shrinking), round(height * shrinking)
-    picked = cv2.resize(frame.pixels, size, interpolation=cv2.INTER_NEAREST_EXACT)
-    return frame._replace(pixels=np.atleast_3d(picked)).to_rgb()
-
-
-def _residual_steps(
-    frame: Frame, samples: np.ndarray, layout: Layout, tile: np.ndarray, shift: np.ndarray, strength: float
-) -> np.ndarray:
+def _residual_steps(frame: Frame, samples: np.ndarray, stamp: Stamp, shift: np.ndarray, strength: float) -> np.ndarray:
     """The change to each of the frame's channels, at the size of `samples`."""
-    (height, width, channels), size = frame.pixels.shape, samples.shape[1::-1]
-    to_picture = frames.homogeneous(layout.basis(height, width) / len(tile))
-    to_tile = frames.translation(*shift) @ np.linalg.inv(frames.scaling(size[0] / width, size[1] / height) @ to_picture)
-
-    palette, colours = RGB_TO_OPPONENT, 1 if channels < 3 else 3
-    if colours == 1 or (_is_grey(samples[::4, ::4]) and _is_grey(frame.pixels)):  # A black-and-white picture stays so.
-        palette = palette * np.array([_GREY_BOOST, 0, 0], np.float32)
-    pattern = frames.repeated(cv2.transform(tile, palette), to_tile, frames.whole(samples))
+    height, width, channels = frame.pixels.shape
+    colours = 1 if channels < 3 else 3
+    grey = colours == 1 or (_is_grey(samples[::4, ::4]) and _is_grey(frame.pixels))  # It stays so.
     mask = texture_mask(samples)
     mask *= np.minimum(mask / _QUIET_GAIN, 1)
-    residual = cv2.multiply(pattern, cv2.cvtColor(mask, cv2.COLOR_GRAY2RGB))
+    residual = cv2.multiply(stamp.pattern(frame, samples, shift, grey), cv2.cvtColor(mask, cv2.COLOR_GRAY2RGB))
 
     budget = _largest_rms(height * width)
     wanted = _UNMASKED_RMS * budget / _largest_rms(_SMALL_AREA)
@@ -77,10 +95,8 @@ def _residual_steps(
         residual = cv2.transform(residual, compensation(residual, gain, frame.pixels.shape, frame.quantiser))
     gain *= -_STEPS_PER_LEVEL if frame.mode == "CMYK" else _STEPS_PER_LEVEL  # Ink takes light away.
     steps = cv2.addWeighted(residual, gain, residual, 0, 128, dtype=cv2.CV_8U)
-    if channels == 3:
-        return steps
-    padded = np.full((*samples.shape[:2], channels), 128, np.uint8)
-    cv2.mixChannels([steps], [padded], [channel for channel in range(colours) for _ in range(2)])
+    padded = cv2.cvtColor(steps, cv2.COLOR_RGB2RGBA) if channels == 4 else np.ascontiguousarray(steps[..., :channels])
+    padded[..., colours:] = 128
     return padded
 
 
@@ -94,17 +110,13 @@ def _add(frame: Frame, steps: np.ndarray) -> Frame:
     return frame._replace(pixels=marked)
 
 
-def add_mark(pictures: list[Frame], layout: Layout, tile: np.ndarray, strength: float) -> list[Frame]:
+def add_mark(pictures: list[Frame], stamp: Stamp, strength: float) -> list[Frame]:
     """Marked copies of a picture's frames. All but the last resize and the addition happen at the tile's scale."""
     marked, shift = [], None
     for frame in pictures:
-        samples = _samples(frame, layout, tile)
-        # A shift that differs for each picture and payload keeps an average of many pictures from showing the pattern.
-        # Frames share one, so that the mark does not flicker.
-        if shift is None:
-            fingerprint = samples[::8, ::8].tobytes() + np.packbits(tile[::4, ::4, 0] > 0).tobytes()
-            shift = len(tile) * derive_uniform(layout.key, "hiwl-1 shift", 2, fingerprint)
-        marked.append(_add(frame, _residual_steps(frame, samples, layout, tile, shift, strength)))
+        samples = stamp.sample(frame)
+        shift = stamp.shift(samples) if shift is None else shift  # Frames share one, so that the mark does not flicker.
+        marked.append(_add(frame, _residual_steps(frame, samples, stamp, shift, strength)))
     for (before, marked_before), (frame, marked_frame) in itertools.pairwise(zip(pictures, marked, strict=True)):
         if frame.duration and frame.pixels.shape == before.pixels.shape:  # What stood still stays still, and small.
             still = (frame.pixels == before.pixels).all(-1, keepdims=True)

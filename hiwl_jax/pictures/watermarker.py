@@ -14,7 +14,7 @@ from PIL import Image
 from hiwl_jax import formats
 from hiwl_jax.formats.picture import SIGNATURE_REMOVED, Frame, from_pillow
 from hiwl_jax.model import Model, load
-from hiwl_jax.pictures.embedding import add_mark, draw_tile
+from hiwl_jax.pictures.embedding import Stamp, add_mark
 from hiwl_jax.pictures.layout import PILOTS, SHORTEST_SIDE, Layout, check_aspect, check_size
 from hiwl_jax.pictures.payload import CODED_BITS, Payload, frame
 from hiwl_jax.pictures.reader import MOST_KEYS, needed_scale, read_marks, read_unedited
@@ -72,7 +72,7 @@ class Watermarker:
         self._scanner = model.scanner
         self._own = Layout(key, self._scanner.template.carriers)
         self._layout = functools.lru_cache(16)(lambda key: Layout(key, model.scanner.template.carriers))
-        self._tile = functools.lru_cache(16)(functools.partial(draw_tile, self._own))
+        self._stamp = functools.lru_cache(4)(functools.partial(Stamp, self._own))
 
     def embed(self, image: Picture, payload: Payload, strength: float = 1.0) -> Picture:
         """A marked copy of a file's bytes, a Pillow image, or a uint8 array (RGB, RGBA or grey). Alpha is kept."""
@@ -88,7 +88,7 @@ class Watermarker:
             )
         original = from_pillow(image) if isinstance(image, Image.Image) else _as_frame(image)
         check_size(*original.pixels.shape[:2])
-        (marked,) = add_mark([original], self._own, self._tile(frame(payload)), strength)
+        (marked,) = add_mark([original], self._stamp(frame(payload)), strength)
         if not isinstance(image, Image.Image):
             return marked.pixels.reshape(np.shape(image))
         result = marked.to_pillow()
@@ -111,7 +111,7 @@ class Watermarker:
         unless `drop_extras` lets it leave out what no copy can hold, such as a motion photo's video.
         """
         check_strength(strength)
-        tile, (own_format, header) = self._tile(frame(payload)), formats.inspect(data)
+        stamp, (own_format, header) = self._stamp(frame(payload)), formats.inspect(data)
         check_size(header.height, header.width)
         format = formats.EXTENSIONS.get(f".{format.lower()}", format) if format else own_format
         picture = formats.decode(data, format)
@@ -121,7 +121,7 @@ class Watermarker:
             )
         notes = (*picture.notes, *(f"left out {extra}" for extra in picture.extras))
         for attempt in sorted({min(strength * step, MOST_STRENGTH) for step in _STRENGTH_STEPS}):
-            marked = dataclasses.replace(picture, frames=add_mark(picture.frames, self._own, tile, attempt))
+            marked = dataclasses.replace(picture, frames=add_mark(picture.frames, stamp, attempt))
             saved = formats.encode(marked, format)
             del marked  # A large picture's buffers should not pile up.
             if not verify or self.fresh_payload(saved) == payload:
