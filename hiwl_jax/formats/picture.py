@@ -117,7 +117,7 @@ def save_with_pillow(frames: list[Frame], format: str, **options: Any) -> bytes:
     if rest:
         options = {"save_all": True, "append_images": rest, "duration": [frame.duration for frame in frames]} | options
     # Pillow lets other threads run only while it encodes into a real file.
-    with open(os.memfd_create("picture"), "w+b", 0) if hasattr(os, "memfd_create") else io.BytesIO() as file:
+    with os.fdopen(os.memfd_create("picture"), "w+b", 0) if hasattr(os, "memfd_create") else io.BytesIO() as file:
         first.save(file, format, **options)
         file.seek(0)
         return file.read()
