@@ -91,7 +91,7 @@ def _commitment(text_or_path: str) -> str:
 
 def verify(options: argparse.Namespace) -> int:
     key, commitment = Key.load(options.key), _commitment(options.commitment)
-    needs_code = options.align_to or (options.checkpoint and key.scheme.shift_shape)
+    needs_code = options.align_to or (options.checkpoint and key.scheme.runs_model)
     if needs_code and not options.model:
         raise ValueError(f"{'Aligning' if options.align_to else f'The {key.scheme_name} scheme'} needs --model too.")
     remote = options.labels or (options.predict and import_callable(options.predict))

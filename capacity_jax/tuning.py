@@ -14,6 +14,7 @@ from capacity_jax.classifiers.classifier import Classifier
 from capacity_jax.classifiers.data import Data
 from capacity_jax.rounds.voting import Noise
 from capacity_jax.schemes.base import Scheme, margins
+from capacity_jax.schemes.triggers import as_pixels
 
 _ADAM = optax.scale_by_adam(b2=0.99)
 _RESTING_PRIORITY = 0.05  # Units that have their margin still come up now and then, since others' steps move them.
@@ -117,7 +118,7 @@ class Tuner:
     def _pick_units(self, goal: Goal) -> np.ndarray:
         """All bits of a projection, or the triggers that are furthest from their goal, by lot."""
         wanted = np.arange(goal.scheme.units) if goal.wanted is None else np.asarray(goal.wanted)
-        if not goal.scheme.shift_shape:
+        if not goal.scheme.runs_model:
             return wanted
         count, priority = min(self._batch_size // 2, goal.scheme.units), self._priority[wanted]
         return self._rng.choice(wanted, count, replace=len(wanted) < count, p=priority / priority.sum())
@@ -125,20 +126,18 @@ class Tuner:
     def step(self, rate: float) -> Classifier:
         rows = self._rng.integers(len(self._data), size=self._batch_size)
         inputs, units = self._data.inputs[rows], self.goal and self._pick_units(self.goal)
-        counted = np.array([not self._excluded or _pixels(each) not in self._excluded for each in inputs], np.float32)
+        counted = np.ones(len(rows), np.float32)
+        if self._excluded:
+            counted[[each.tobytes() in self._excluded for each in as_pixels(inputs)]] = 0
         batch = inputs, None if self._labels is None else self._labels[rows], counted, units
         seed = int(self._rng.integers(2**31))
         self._state, self.model, leads = _step(
             self.model, self.teacher, self.goal, self._state, batch, rate, seed, self._embedding
         )
-        if self.goal and self.goal.scheme.shift_shape:
+        if self.goal and self.goal.scheme.runs_model:
             short = np.nan_to_num(float(self.goal.margin) - np.asarray(leads))
             self._priority[units] = _RESTING_PRIORITY + np.clip(short + 1, 0, 1)
         return self.model
-
-
-def _pixels(example: np.ndarray) -> bytes:
-    return (example if example.dtype == np.uint8 else np.rint(255 * example.clip(0, 1)).astype(np.uint8)).tobytes()
 
 
 def rates(peak: float, steps: int, warm_up: int = 0) -> Iterator[float]:

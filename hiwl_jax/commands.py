@@ -17,8 +17,8 @@ from PIL import Image, ImageOps
 from tqdm import tqdm
 
 from hiwl_jax import formats
-from hiwl_jax.pictures.files import mark_file, opened
-from hiwl_jax.pictures.jobs import find_pictures, plan, plan_from_manifest
+from hiwl_jax.pictures.files import Outcome, mark_file, opened
+from hiwl_jax.pictures.jobs import Job, find_pictures, plan, plan_from_manifest
 from hiwl_jax.pictures.payload import Payload, parse_identifier
 from hiwl_jax.pictures.reading import Reading
 from hiwl_jax.pictures.watermarker import Watermarker, check_strength
@@ -71,18 +71,16 @@ def _summarise(counts: collections.Counter[str], others: int, error: bool = Fals
 
 
 def embed(options: argparse.Namespace) -> int:
-    found = find_pictures(options.inputs, skipped=options.output) if options.inputs else None
+    found = find_pictures(options.inputs, skipped=options.output)
     format = options.format and formats.EXTENSIONS[f".{options.format}"]
     if options.manifest:
         jobs = plan_from_manifest(options.manifest, found, options.output, format)
-    elif found:
-        jobs = plan(found, options.output, options.text if options.id is None else parse_identifier(options.id), format)
     else:
-        raise ValueError("Name a picture or a folder to mark. See hiwl embed --help.")
+        jobs = plan(found, options.output, options.text if options.id is None else parse_identifier(options.id), format)
     marker, counts = _marker(options), collections.Counter({"marked": 0, "already done": 0, "failed": 0})
     settings = {"verify": not options.no_verify, "drop_extras": options.drop_extras}
 
-    def work(job: Any) -> Any:
+    def work(job: Job) -> Outcome:
         return mark_file(marker, job, options.overwrite, options.strength, format, **settings)
 
     for job, outcome, problem in _outcomes(work, jobs, options.threads):
@@ -92,7 +90,7 @@ def embed(options: argparse.Namespace) -> int:
             continue
         notes = ["already done"] * outcome.done_before + ["public: anyone can read or forge it"] * (not options.key)
         say(f"{job.source} -> {job.target}" + "".join(f" ({note})" for note in (*notes, *outcome.notes)))
-    _summarise(counts, found.others if found else 0)
+    _summarise(counts, found.others)
     return ERROR if counts["failed"] else 0
 
 

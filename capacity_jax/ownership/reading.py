@@ -32,7 +32,7 @@ def check_fits(key: Key, model: Classifier) -> None:
     model.check_finite()
     for name, shape in key.site.layer_shapes:
         _find(named_leaves(model.params), name, shape)
-    if key.scheme.shift_shape:
+    if key.scheme.runs_model:
         classes = model.count_classes(np.zeros((2, *key.site.input_shape), np.uint8))
         if classes != key.site.classes:
             raise ValueError(f"The model has {classes} classes, and the key is for {key.site.classes}.")
@@ -64,7 +64,7 @@ class Reader:
         scheme, leaves = self.key.scheme, named_leaves(model.params)
         if self.clean is not None:
             shapes = {name: np.shape(leaf) for name, leaf in named_leaves(self.clean.params).items()}
-            rescaled = () if scheme.shift_shape else tuple(name for name, _ in scheme.layers)
+            rescaled = () if scheme.runs_model else tuple(name for name, _ in scheme.layers)
             # Reading weights needs only kernels, and those no later than the last that holds bits.
             order = self._wiring.order
             last = max(map(order.index, rescaled), default=len(order))
@@ -72,7 +72,7 @@ class Reader:
             model = self.clean.with_leaves({name: _find(leaves, name, shapes[name]) for name in needed})
             model = align(model, self.clean, self._wiring, rescaled)
             leaves = named_leaves(model.params)
-        if not scheme.shift_shape:
+        if not scheme.runs_model:
             model = Classifier.of_weights({name: _find(leaves, name, shape) for name, shape in scheme.layers})
         return model
 

@@ -29,11 +29,11 @@ _FIRST_SIZE, _MOST_SIZE = 0.03, 0.25  # Root-mean-square shifts of a trigger, wh
 
 def grid_shape(scheme: Scheme) -> tuple[int, ...]:
     """The shape in which one unit's shift is generated."""
-    return (GRID, GRID, picture_shape(scheme.shift_shape)[2]) if scheme.shift_shape else ()
+    return (GRID, GRID, picture_shape(scheme.shift_shape)[2]) if scheme.runs_model else ()
 
 
 def from_grid(scheme: Scheme, shifts: jax.Array) -> jax.Array:
-    if not scheme.shift_shape:
+    if not scheme.runs_model:
         return shifts
     resized = jax.image.resize(shifts, (len(shifts), *picture_shape(scheme.shift_shape)), "linear")
     return resized.reshape(-1, *scheme.shift_shape)
@@ -48,7 +48,7 @@ class KeyGenerator(Noise):
     def shifts(self, scheme: Scheme, units: jax.Array, rng: jax.Array, draw: jax.Array) -> jax.Array:
         """κ for `units`. Each odd draw is the negative of the one before."""
         rng, gains = jax.random.fold_in(rng, draw // 2), (1 - 2 * (draw % 2)) * self.gains[units]
-        if not scheme.shift_shape:
+        if not scheme.runs_model:
             blocks = generate(self.params, (_BLOCK,), jax.random.split(rng, math.ceil(scheme.units / _BLOCK)))
             return gains * blocks.ravel()[units]
         pictures = generate(self.params, grid_shape(scheme), jax.vmap(jax.random.fold_in, (None, 0))(rng, units))

@@ -22,7 +22,7 @@ class Noise(struct.PyTreeNode):
 
     def draws_per_chunk(self, scheme: Scheme, model: Classifier, units: int) -> int:
         """How many rounds fit in memory at once."""
-        return max(1, 4 * batch_size_for(scheme.shift_shape) // units) if scheme.shift_shape else 1000
+        return max(1, 4 * batch_size_for(scheme.shift_shape) // units) if scheme.runs_model else 1000
 
     def over_draws(
         self, scheme: Scheme, model: Classifier, units: jax.Array, rng: jax.Array, draws: jax.Array
@@ -35,14 +35,14 @@ class ModelNoise(Noise):
 
     def draws_per_chunk(self, scheme: Scheme, model: Classifier, units: int) -> int:
         most = super().draws_per_chunk(scheme, model, units)
-        if not scheme.shift_shape:
+        if not scheme.runs_model:
             return most
         return 1 if _on_cpu() else min(most, max(1, _WEIGHTS_PER_CHUNK // sum(map(np.size, jax.tree.leaves(model)))))
 
     def over_draws(
         self, scheme: Scheme, model: Classifier, units: jax.Array, rng: jax.Array, draws: jax.Array
     ) -> jax.Array:
-        if scheme.shift_shape and _on_cpu():
+        if scheme.runs_model and _on_cpu():
             return jnp.stack([self.logits(scheme, model, units, rng, draw) for draw in draws])
         return super().over_draws(scheme, model, units, rng, draws)
 

@@ -119,6 +119,11 @@ class Scheme(struct.PyTreeNode):
     def shift_shape(self) -> tuple[int, ...]:
         raise NotImplementedError
 
+    @property
+    def runs_model(self) -> bool:
+        """Whether its units are inputs to the model, and not bits read from the weights."""
+        return bool(self.shift_shape)
+
     def loss(self, logits: Any, answers: Any) -> jax.Array:
         """L_WM (Eq. 4 and 5)."""
         return optax.softmax_cross_entropy_with_integer_labels(logits, answers).mean()

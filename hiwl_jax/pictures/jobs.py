@@ -1,7 +1,6 @@
 """Deciding which files to mark, with what and where to, before any is written."""
 
 import collections
-import os
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +9,8 @@ from typing import NamedTuple
 from hiwl_jax import formats
 from hiwl_jax.pictures.payload import Payload, frame, parse_identifier
 from watermark_common.tables import read_table
+
+Picture = tuple[Path, Path]  # Its path, and its path within the input that held it.
 
 
 class Job(NamedTuple):
@@ -22,9 +23,9 @@ class Job(NamedTuple):
 
 
 class Found(NamedTuple):
-    """Each picture with its path within the input that held it, and the number of other files passed over."""
+    """The pictures, and the number of other files passed over."""
 
-    pictures: list[tuple[Path, Path]]
+    pictures: list[Picture]
     others: int
 
 
@@ -43,17 +44,15 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     """Files at any depth, in order. Hidden ones, such as macOS's `._` companions, are left out."""
     seen.add(folder.resolve())
     try:
-        entries = sorted(
-            (entry for entry in os.scandir(folder) if not entry.name.startswith(".")), key=lambda e: e.name
-        )
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     except OSError:
         yield folder  # Opening it will give the cause.
         return
     for entry in entries:
         if not entry.is_dir():
-            yield from [Path(entry)] * (entry.is_file() or entry.is_symlink())
-        elif Path(entry).resolve() not in seen:
-            yield from _walk(Path(entry), seen)
+            yield from [entry] * (entry.is_file() or entry.is_symlink())
+        elif entry.resolve() not in seen:
+            yield from _walk(entry, seen)
 
 
 def find_pictures(inputs: list[Path], skipped: Path | None = None) -> Found:
@@ -100,14 +99,16 @@ def _target(output: Path, relative: Path, format: str | None) -> Path:
     return output / relative.with_suffix(formats.FORMATS[format].extensions.split()[0])
 
 
-def names_a_file(output: Path) -> bool:
+def _names_a_file(output: Path) -> bool:
     return output.suffix.lower() in formats.EXTENSIONS and not output.is_dir()
 
 
 def plan(found: Found, output: Path, payload: Payload, format: str | None) -> list[Job]:
     """`output` is a file if it has a picture's extension, and otherwise a folder that mirrors the inputs."""
+    if not found.pictures:
+        raise ValueError("Name a picture or a folder to mark. See hiwl embed --help.")
     frame(payload)  # A payload that cannot fit is refused once, before any file is opened.
-    if not names_a_file(output):
+    if not _names_a_file(output):
         return _without_clashes([Job(path, _target(output, name, format), payload) for path, name in found.pictures])
     if len(found.pictures) > 1:
         raise ValueError(f"--output {output} names one file; for several pictures, name a folder.")
@@ -124,44 +125,52 @@ def _row_payload(row: dict[str, str]) -> Payload:
     return payload
 
 
-def plan_from_manifest(manifest: Path, found: Found | None, output: Path, format: str | None) -> list[Job]:
+def _row_path(row: dict[str, str], column: str) -> Path:
+    return Path(row.get(column, "").replace("\\", "/"))
+
+
+def _stays_inside(path: Path) -> bool:
+    return not path.is_absolute() and ".." not in path.parts
+
+
+def _row_source(row: dict[str, str], known: dict[str, set[Picture]], folder: Path) -> Picture:
+    if not (file := _row_path(row, "file")).name:
+        raise ValueError("It names no file.")
+    if not known:
+        return folder / file, file if _stays_inside(file) else Path(file.name)
+    alike = known.get(_comparable(file.as_posix()), set())
+    if len(matches := {picture for picture in alike if file in picture} or alike) != 1:
+        raise ValueError(f"{row['file']!r} names {len(matches)} of the input pictures; expected one.")
+    return next(iter(matches))
+
+
+def _row_name(row: dict[str, str], usual: Path) -> Path:
+    if not _stays_inside(name := _row_path(row, "output")):
+        raise ValueError(f"The output {row['output']!r} is outside --output; expected a name within it.")
+    if not name.name:
+        return usual
+    return name if name.suffix.lower() in formats.EXTENSIONS else Path(f"{name}{usual.suffix}")
+
+
+def plan_from_manifest(manifest: Path, found: Found, output: Path, format: str | None) -> list[Job]:
     """A job for each row of `file`, `text` or `id`, and perhaps `output`. Any bad row stops the whole run.
 
     Files are named within the inputs that were `found`, or if there are none, from the manifest's own folder.
     """
-    if names_a_file(output):
+    if _names_a_file(output):
         raise ValueError(f"--output {output} names one file; with a manifest, name a folder.")
-    known = collections.defaultdict(set)
-    for picture in found.pictures if found else ():
+    known, jobs = collections.defaultdict(set), []
+    for picture in found.pictures:
         for name in picture:
             known[_comparable(name.as_posix())].add(picture)
-    jobs = []
     for line, row in read_table(manifest, ("file",), ("text", "id", "output")):
         try:
-            file, renamed = (Path(row.get(column, "").replace("\\", "/")) for column in ("file", "output"))
-            inside = not file.is_absolute() and ".." not in file.parts
-            matches = (
-                known[_comparable(file.as_posix())]
-                if found
-                else {(manifest.parent / file, file if inside else Path(file.name))}
-            )
-            matches = {match for match in matches if file in match} or matches
-            if len(matches) != 1 or not file.name:
-                raise ValueError(
-                    f"{row['file']!r} names {len(matches) * bool(file.name)} of the input pictures; expected one."
-                )
-            if renamed.is_absolute() or ".." in renamed.parts:
-                raise ValueError(f"The output {row['output']!r} is outside --output; expected a name within it.")
-            ((source, name),) = matches
-            if renamed.name:
-                name = renamed if renamed.suffix.lower() in formats.EXTENSIONS else Path(f"{renamed}{source.suffix}")
-            jobs.append(Job(source, _target(output, name, format), _row_payload(row)))
+            source, name = _row_source(row, known, manifest.parent)
+            jobs.append(Job(source, _target(output, _row_name(row, name), format), _row_payload(row)))
         except ValueError as error:
             raise ValueError(f"{manifest}, line {line}: {error}") from None
     if not jobs:
         raise ValueError(f"{manifest} has no rows.")
-    listed = {job.source for job in jobs}
-    unlisted = [(path, name) for path, name in (found.pictures if found else ()) if path not in listed]
-    return _without_clashes(
-        jobs + [Job(path, output / name, problem=f"It has no row in {manifest}.") for path, name in unlisted]
-    )
+    listed, problem = {job.source for job in jobs}, f"It has no row in {manifest}."
+    jobs += [Job(path, output / name, problem=problem) for path, name in found.pictures if path not in listed]
+    return _without_clashes(jobs)
