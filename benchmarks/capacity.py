@@ -7,6 +7,7 @@ python benchmarks/capacity.py --checkpoint=runs/cifar --data=tfds:cifar10:train 
 import math
 import resource
 
+import jax
 import numpy as np
 import torch
 from absl import flags
@@ -91,6 +92,9 @@ def main() -> None:
     clean = capacity_jax.load_model(CHECKPOINT.value, capacity_jax.SmallResNet())
     data, test = capacity_jax.load_data(DATA.value), capacity_jax.load_data(TEST_DATA.value)
     if FIT.value:
+        if FIT.value in ("uchida", "stdm"):  # The small network holds at most 1,980 of their bits.
+            network = capacity_jax.ResNet50()
+            clean = Classifier(network.apply, jax.jit(network.init)(jax.random.key(0), data.sample / 255))
         options = {"length": 2048, "generator": capacity_jax.GeneratorSettings()}
         time = milliseconds(lambda: capacity_jax.keygen(clean, data, "benchmark", FIT.value, **options), repeats=0)  # type: ignore[arg-type]
         print(

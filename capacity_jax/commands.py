@@ -56,8 +56,8 @@ def _without_unused(model: Classifier, data: Data) -> Classifier:
     """A training state's optimiser or averaged weights could give a thief the unmarked model."""
     if not isinstance(model.params, dict):
         return model
-    used = trace_wiring(model, data.sample).order
-    unused = [part for part in model.params if not any(f"{name}/".startswith(f"{part}/") for name in used)]
+    used = {name.partition("/")[0] for name in trace_wiring(model, data.sample).order}
+    unused = sorted({name.partition("/")[0] for name in model.kernels} - used)
     if unused:
         say(f"Left out what the model does not use: {', '.join(unused)}.")
     return model.replace(params={part: tree for part, tree in model.params.items() if part not in unused})

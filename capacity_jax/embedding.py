@@ -1,5 +1,6 @@
 """Writing a message into a trained model (Eq. 2), at the least change to its outputs."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -19,6 +20,8 @@ from capacity_jax.tuning import Goal, Tuner, rates
 _WARM_UP = 10
 _HEADROOM = 1.0  # The loss aims this far past the margin, since it only ever approaches its aim.
 _WEIGHT_GROWTH = 3
+_NEGLIGIBLE_HARM = 3e-4
+_PROBING_RATE, _MOST_STEP_HARM, _MOST_HALVINGS = 0.01, 0.5, 8
 _PRUNED_SHARES = 0.1, 0.4
 _RANK_JITTER = 0.2  # A thief may rank neurons otherwise.
 
@@ -58,14 +61,37 @@ def embed_bits(
     if settings.smooth == "pruning" or (settings.smooth == "auto" and scheme.hardened):
         goal = goal.replace(noise=_Pruning(Neurons.of(model, trace_wiring(model, data.sample))), draws=2)
     start = scheme.solve(model, answers, np.arange(scheme.units), aim)
-    rng = np.random.default_rng(settings.seed)
-    tuner = Tuner(start, data, settings.batch_size, rng, teacher=model, goal=goal, embedding=True)
+    probes = data.inputs[np.random.default_rng(0).integers(len(data), size=2 * settings.batch_size)]
+    clean = jax.nn.log_softmax(model.logits(probes))
+
+    def harm(changed: Classifier) -> float:
+        """The mean Kullback-Leibler divergence of its outputs from the clean model's."""
+        return float((np.exp(clean) * (clean - jax.nn.log_softmax(changed.logits(probes)))).sum(-1).mean())
+
+    def judged(marked: Classifier, scheme: Scheme) -> Embedded:
+        return Embedded(marked, scheme, int(np.sum(~(margins(scheme.all_logits(marked), answers) >= scheme.margin))))
+
+    def new_tuner() -> Tuner:
+        rng = np.random.default_rng(settings.seed)
+        return Tuner(start, data, settings.batch_size, rng, teacher=model, goal=goal, embedding=True)
+
+    solved = judged(start, scheme)
+    solved_harm = harm(start) if goal.noise is None and not solved.short else math.inf
+    if solved_harm < _NEGLIGIBLE_HARM:
+        return solved
+    # Some models, such as wide pretrained ones, change far more than others for a step of the same share.
+    pace = scheme.pace
+    for _ in range(_MOST_HALVINGS):
+        if harm(new_tuner().step(_PROBING_RATE * pace)) - harm(start) <= _MOST_STEP_HARM * scheme.pace**2:
+            break
+        pace /= 2
+
+    tuner = new_tuner()
     for attempt in range(settings.attempts):
         tuner.goal = goal.replace(weight=settings.weight * _WEIGHT_GROWTH**attempt)
-        schedule = rates(settings.learning_rate * scheme.pace, steps, _WARM_UP)
+        schedule = rates(settings.learning_rate * pace, steps, _WARM_UP)
         for rate in tqdm(schedule, f"embedding, attempt {attempt + 1}", steps, unit="step", disable=not progress):
             tuner.step(rate)
-        short = int(np.sum(~(margins(tuner.scheme.all_logits(tuner.model), answers) >= scheme.margin)))
-        if not short:
+        if not (tuned := judged(tuner.model, tuner.scheme)).short:
             break
-    return Embedded(tuner.model, tuner.scheme, short)
+    return solved if solved_harm < (math.inf if tuned.short else harm(tuned.model)) else tuned

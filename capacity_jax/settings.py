@@ -38,6 +38,7 @@ class EmbedSettings(_Checked):
     smooth: Literal["auto", "none", "pruning", "weights", "keys"] = setting(
         "auto", "Train the mark under pruning (auto: for content), or noise on the weights (Eq. 11) or key (Eq. 15)."
     )
+    max_change: float = setting(0.1, "Fail if the class of more than this share of the data changes.", low=0, high=1)
     draws: int = setting(10, "P: draws of that noise in each step.", low=1, high=1000)
     seed: int = setting(0, "Seeds the order of the data.", low=0)
 

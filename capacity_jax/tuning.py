@@ -48,6 +48,12 @@ class Goal(struct.PyTreeNode):
         return self.weight * loss, margins(logits, answers).mean(0)
 
 
+def _step_size(kernel: jax.Array) -> jax.Array:
+    """Steps follow each kernel's size. Nearly dead filters get less, since a norm layer magnifies any change to them."""
+    filters = jnp.sqrt(jnp.mean(kernel**2, tuple(range(kernel.ndim - 1))))
+    return jnp.minimum(jnp.sqrt(jnp.mean(kernel**2)), 2 * filters)
+
+
 @functools.partial(jax.jit, static_argnames="reparameterised")
 def _step(
     model: Classifier,
@@ -79,8 +85,7 @@ def _step(
 
     gradients, leads = jax.grad(loss, has_aux=True)(trained)
     directions, moments = _ADAM.update(gradients, moments)
-    # Steps follow each kernel's size, so that one rate suits any model.
-    trained = jax.tree.map(lambda old, step: old - rate * jnp.sqrt(jnp.mean(old**2)) * step, trained, directions)
+    trained = jax.tree.map(lambda old, step: old - rate * _step_size(old) * step, trained, directions)
     return (trained, moments), deploy(trained)[1], leads
 
 

@@ -34,21 +34,33 @@ def as_images(images: Any, size: tuple[int, ...] | None = None) -> np.ndarray:
     return array
 
 
-def add_residual(images: Any, residual: Any) -> np.ndarray:
-    """Eq. 8: adds a float residual (H, W, 3), rounded, to uint8 images (N, H, W, 3), saturating at 0 and 255."""
+def split_residual(residual: Any) -> tuple[np.ndarray, np.ndarray]:
+    """What a rounded residual adds and what it takes away, as uint8.
+
+    OpenCV's saturating arithmetic is vectorised, and one sign at a time needs no wider type.
+    """
     residual = np.asarray(residual)
     if residual.ndim != 3 or residual.shape[2] != 3 or residual.dtype.kind not in "fi" or not residual.size:
         raise ValueError(f"Got a residual as {describe(residual)}; expected floats of shape (H, W, 3).")
     if not np.isfinite(residual).all():
         raise ValueError("Got a residual with NaN or infinity; expected finite values.")
-    images = as_images(images, residual.shape[:2])
+    steps = np.rint(residual.astype(np.float32))
+    return np.clip(steps, 0, 255).astype(np.uint8), np.clip(-steps, 0, 255).astype(np.uint8)
+
+
+def add_split(pixels: np.ndarray, raised: np.ndarray, lowered: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    out = cv2.add(pixels, raised, dst=out)
+    return cv2.subtract(out, lowered, dst=out)
+
+
+def add_residual(images: Any, residual: Any) -> np.ndarray:
+    """Eq. 8: adds a float residual (H, W, 3), rounded, to uint8 images (N, H, W, 3), saturating at 0 and 255."""
+    parts = split_residual(residual)
+    images, size = as_images(images, parts[0].shape[:2]), parts[0].size
     marked = np.empty(images.shape, np.uint8)
-    count = max(1, min(_PIXELS_PER_CALL // residual.size, len(images)))
-    # OpenCV's saturating uint8 arithmetic is vectorised, and one sign at a time needs no wider type.
-    steps = np.rint(residual.astype(np.float32)).reshape(1, -1)
-    raised, lowered = (np.clip(sign * steps, 0, 255).astype(np.uint8).repeat(count, 0) for sign in (1, -1))
+    count = max(1, min(_PIXELS_PER_CALL // size, len(images)))
+    raised, lowered = (part.reshape(1, -1).repeat(count, 0) for part in parts)
     for start in range(0, len(images), count):
-        source, target = (array[start : start + count].reshape(-1, residual.size) for array in (images, marked))
-        cv2.add(source, raised[: len(source)], dst=target)
-        cv2.subtract(target, lowered[: len(source)], dst=target)
+        source, target = (array[start : start + count].reshape(-1, size) for array in (images, marked))
+        add_split(source, raised[: len(source)], lowered[: len(source)], target)
     return marked

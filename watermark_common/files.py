@@ -9,7 +9,6 @@ from pathlib import Path
 
 
 def _partial_name(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{secrets.token_hex(8)}.partial")
 
 
@@ -19,8 +18,9 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
 
 
 def _write_all(descriptor: int, data: bytes, durable: bool) -> None:
-    with open(descriptor, "wb", closefd=False) as file:
-        file.write(data)
+    left = memoryview(data)
+    while left:
+        left = left[os.write(descriptor, left) :]
     if durable:
         os.fsync(descriptor)
 
@@ -44,6 +44,8 @@ def _write_then_name(path: Path, data: bytes, mode: int, durable: bool) -> bool:
 def write_new(path: Path, data: bytes, overwrite: bool = False, *, mode: int = 0o666, durable: bool = True) -> None:
     """A file that replaces another is always `durable`: on the disk before the old one goes."""
     refuse_existing(path, overwrite)
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
     partial, replacing = _partial_name(path), overwrite and os.path.lexists(path)
     try:
         if not _write_then_name(partial if replacing else path, data, mode, durable or replacing):
@@ -70,7 +72,7 @@ def new_folder(path: Path, *, private: bool = False) -> Iterator[Path]:
     """Yields a folder to fill, which takes the name `path` once the block ends well."""
     refuse_used_folder(path)
     partial = _partial_name(path.resolve())
-    partial.mkdir(0o700 if private else 0o777)
+    partial.mkdir(0o700 if private else 0o777, parents=True)
     try:
         yield partial
         partial.replace(path.resolve())

@@ -1,5 +1,7 @@
 """Marking a model with a key."""
 
+import numpy as np
+
 from capacity_jax.classifiers.classifier import Classifier
 from capacity_jax.classifiers.data import Data
 from capacity_jax.embedding import embed_bits
@@ -7,11 +9,13 @@ from capacity_jax.ownership.key import Key
 from capacity_jax.ownership.reading import check_fits
 from capacity_jax.settings import EmbedSettings
 
+_INPUTS_COMPARED = 256
+
 
 def embed(
     model: Classifier, key: Key, data: Data, settings: EmbedSettings | None = None, *, progress: bool = False
 ) -> Classifier:
-    """Returns `model` with the key's message in it. Raises ValueError rather than return a weak mark.
+    """Returns `model` with the key's message in it. Raises ValueError for a weak mark or a damaged model.
 
     `data` keeps the model's outputs in place, so it should be like the inputs that the model will meet.
     """
@@ -28,5 +32,11 @@ def embed(
         raise ValueError(
             f"{marked.short} of {key.scheme.units} bits or triggers lack their margin. "
             "Use more steps or a higher learning rate, or a key with fewer bits."
+        )
+    inputs = data.take(np.random.default_rng(0).permutation(len(data))[:_INPUTS_COMPARED]).inputs
+    if (change := np.mean(model.predict(inputs) != marked.model.predict(inputs))) > settings.max_change:
+        raise ValueError(
+            f"Marking changed the class of {change:.0%} of the data, and max_change is {settings.max_change:g}. "
+            "Use a lower learning rate with more steps or larger batches, or the uchida scheme."
         )
     return marked.model

@@ -1,6 +1,7 @@
 """Marking and reading files on disk, many at a time, in bounded memory."""
 
 import contextlib
+import functools
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -8,14 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hiwl_jax import formats
-from hiwl_jax.formats.picture import Frame
+from hiwl_jax.formats import bare_jpeg
 from hiwl_jax.pictures.jobs import Job
 from hiwl_jax.pictures.watermarker import Watermarker
-from hiwl_jax.pixels import add_residual
+from hiwl_jax.pixels import add_split, as_images, split_residual
 from watermark_common.files import refuse_existing, write_new
 from watermark_common.threads import Budget, lazy_map
 
 _LARGEST_FILE = 1 << 31
+_FILES_PER_TASK = 25
 _BYTES_PER_PIXEL = 10
 _MEMORY = Budget(3 << 30)  # However many cores there are, large pictures take turns within this.
 
@@ -85,21 +87,27 @@ def add_residual_to_files(
     if len({Path(target) for target in targets}) != len(sources) or len(targets) != len(sources):
         raise ValueError(f"Got {len(sources)} sources; expected as many different targets.")
 
-    def mark(paths: tuple[Path, Path]) -> None:
-        source, target = paths
-        try:
-            data = source.read_bytes()
-            format = _format_for(source, target) or formats.inspect(data)[0]
-            picture = formats.decode(data, format)
-            if picture.extras:
-                raise ValueError(f"It holds {picture.extras[0]}, which a marked copy cannot keep.")
-            plain = [frame.unpadded() for frame in picture.frames]
-            picture.frames = [
-                Frame(add_residual(each.pixels[None], residual)[0], "RGB", each.duration) for each in plain
-            ]
-            _save(source, target, formats.encode(picture, format), overwrite)
-        except ValueError as error:
-            raise ValueError(f"{source}: {error}") from error
+    raised, lowered = split_residual(residual)
+    in_bgr = functools.partial(add_split, raised=raised[..., ::-1].copy(), lowered=lowered[..., ::-1].copy())
 
-    for future in lazy_map(mark, zip(map(Path, sources), map(Path, targets), strict=True)):
+    def marked(data: bytes, format: str | None) -> bytes:
+        if not format and (quickly := bare_jpeg.edit(data, raised.shape, in_bgr)):
+            return quickly
+        picture = formats.decode(data, format := format or formats.inspect(data)[0])
+        if picture.extras:
+            raise ValueError(f"It holds {picture.extras[0]}, which a marked copy cannot keep.")
+        for index, frame in enumerate(picture.frames):
+            (pixels,) = as_images(frame.unpadded().pixels[None], raised.shape[:2])
+            picture.frames[index] = frame._replace(pixels=add_split(pixels, raised, lowered), mode="RGB")
+        return formats.encode(picture, format)
+
+    def mark_some(start: int) -> None:
+        for source, target in pairs[start : start + _FILES_PER_TASK]:
+            try:
+                _save(source, target, marked(source.read_bytes(), _format_for(source, target)), overwrite)
+            except ValueError as error:
+                raise ValueError(f"{source}: {error}") from error
+
+    pairs = list(zip(map(Path, sources), map(Path, targets), strict=True))
+    for future in lazy_map(mark_some, range(0, len(pairs), _FILES_PER_TASK)):
         future.result()

@@ -11,6 +11,7 @@ from capacity_jax.rounds.voting import read_bits
 from capacity_jax.schemes import SCHEMES
 from capacity_jax.schemes.mtlsign import TrainedHeadMtlSign
 from capacity_jax.schemes.triggers import TriggerScheme, colour_blocks, picture_shape
+from capacity_jax.tuning import Tuner
 
 SIX = sorted(SCHEMES)
 
@@ -27,6 +28,13 @@ def test_each_scheme_embeds_without_errors_and_clears_other_models(scheme, owned
     assert accuracy(marked, test_digits) > accuracy(clean, test_digits) - 0.05
     assert not verify(key, clean, key.commitment)
     assert not verify(key, innocent, key.commitment)
+
+
+def test_steps_spare_a_dead_filter_that_a_norm_layer_would_magnify(resnet, digits):
+    name = "params/Conv_0/kernel"
+    faint = resnet.with_leaves({name: resnet.kernels[name].at[..., 0].multiply(1e-4)})
+    moved = np.abs(Tuner(faint, digits, 64, np.random.default_rng(0)).step(0.01).kernels[name] - faint.kernels[name])
+    assert moved[..., 0].max() < 1e-3 * moved[..., 1:].max()
 
 
 def test_batch_statistics_and_types_are_kept(resnet, digits):
@@ -129,6 +137,8 @@ def test_a_weak_mark_or_the_wrong_model_is_never_returned(owned, clean, innocent
     key, _ = owned("exponential")
     with pytest.raises(ValueError, match="lack their margin"):
         embed(clean, key, digits, EmbedSettings(steps=2))
+    with pytest.raises(ValueError, match="changed the class of"):
+        embed(clean, key, digits, EmbedSettings(max_change=0.001))
     with pytest.raises(ValueError, match="made for other weights"):
         embed(innocent, key, digits)
     with pytest.raises(ValueError, match="returned probabilities"):

@@ -173,3 +173,13 @@ def test_a_residual_is_added_to_files_exactly(model, bits, photo_folder, marked,
     sources = sorted(photo_folder.iterdir())
     hiwl_jax.add_residual_to_files(sources, targets := [tmp_path / path.name for path in sources], model.residual(bits))
     assert (np.stack([Image.open(path) for path in targets]) == marked).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"comment": "kept"}, {"subsampling": 0}])
+def test_a_residual_is_added_to_a_jpeg_as_pillow_would(options, model, bits, crops, tmp_path):
+    source, target, expected = (tmp_path / f"{name}.jpg" for name in "abc")
+    Image.fromarray(crops[0]).save(source, quality=88, **options)
+    hiwl_jax.add_residual_to_files([source], [target], residual := model.residual(bits))
+    (pixels,) = hiwl_jax.add_residual(np.asarray(Image.open(source))[None], residual)
+    Image.fromarray(pixels).save(expected, quality=88, **options)
+    assert target.read_bytes() == expected.read_bytes()
