@@ -49,7 +49,7 @@ class Goal(struct.PyTreeNode):
 
 
 def _step_size(kernel: jax.Array) -> jax.Array:
-    """Steps follow each kernel's size. Nearly dead filters get less, since a norm layer magnifies any change to them."""
+    """Steps follow each kernel's size. Nearly dead filters get less, since a norm layer magnifies their changes."""
     filters = jnp.sqrt(jnp.mean(kernel**2, tuple(range(kernel.ndim - 1))))
     return jnp.minimum(jnp.sqrt(jnp.mean(kernel**2)), 2 * filters)
 
