@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image, JpegImagePlugin
+from PIL import JpegImagePlugin
 
 from hiwl_jax.formats.picture import (
     PREVIEW_REMOVED,
@@ -38,6 +38,7 @@ _MARKER, _END = re.compile(rb"\xff([^\x00\xff])"), re.compile(rb"\xff\xd9")
 _XMP, _MORE_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
 _MORE_XMP_HEADER = len(_MORE_XMP) + 40
 _PHOTOSHOP, _INDEX = b"Photoshop 3.0\0", b"MPF\0"
+_GAIN_MAP = re.compile(rb"hdrgm:|HDRGainMap|urn:iso:std:iso:ts:21496")
 _SUBSAMPLINGS: dict[tuple[Any, Any], int] = {(1, 1): 0, (2, 1): 1, (2, 2): 2}
 _YCCK = 2
 _MOST_SEGMENTS, _MOST_IMAGES = 5000, 16
@@ -189,14 +190,18 @@ def _index_entries(index: bytes) -> tuple[struct.Struct, range]:
 
 
 def _thumbnail(data: bytes) -> np.ndarray:
-    check_limits(header(data))
-    return np.asarray(views(data, 0)[0].to_pillow().convert("RGB").resize((16, 16), Image.Resampling.BOX), float)
+    width, height, _ = check_limits(header(data))
+    (frame,) = views(data, 64 / min(width, height))
+    return cv2.resize(frame.to_rgb(), (16, 16), interpolation=cv2.INTER_AREA).astype(float)
 
 
-def _is_same_view(data: bytes, other: bytes) -> bool:
-    """Gain maps and depth maps are not. What cannot be decoded might be, to another program."""
+def _is_view(data: bytes, other: bytes) -> bool:
+    """Whether another image in the file may show the picture. Gain maps are labelled, and depth maps are grey."""
     try:
-        return bool(np.abs(_thumbnail(other) - _thumbnail(data)).mean() < _SAME_VIEW_LEVELS)
+        if any(_GAIN_MAP.search(body) for marker, body in _split(other)[0] if marker in (_APP1, _APP2)):
+            return False
+        small = _thumbnail(other)
+        return bool(np.ptp(small, axis=-1).max() > 2 or np.abs(small - _thumbnail(data)).mean() < _SAME_VIEW_LEVELS)
     except (ValueError, OSError, SyntaxError, struct.error):
         return True
 
@@ -218,13 +223,13 @@ def decode(data: bytes) -> Picture:
     for kind, other, other_end in others:
         end = max(end, other_end)
         # Previews and second views are marked too, and the rest stay as they are.
-        if kind >> 16 & 0xFF in _VIEW_TYPES or _is_same_view(data, other):
+        if kind >> 16 & 0xFF in _VIEW_TYPES or _is_view(data, other):
             streams.append(_decode_stream(other, dataclasses.replace(picture, metadata={})))
         else:
             streams.append(_Stream(other, []))
     picture.extras += ["a motion photo's video"] * (has_video := b"ftyp" in data[end:])
     picture.native = _Native(
-        streams, b"" if has_video else blank_jpegs(data[end:], picture, functools.partial(_is_same_view, data))
+        streams, b"" if has_video else blank_jpegs(data[end:], picture, functools.partial(_is_view, data))
     )
     return picture
 

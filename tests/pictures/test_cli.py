@@ -54,7 +54,7 @@ def test_a_jpeg_keeps_its_tables_profile_and_exif(hiwl, photo):
 
 def test_verification_raises_the_strength_or_leaves_no_file(hiwl, photo):
     Image.fromarray(photo).save("coarse.jpg", quality=35)
-    status, printed, _ = hiwl("embed", "coarse.jpg", "--output", "raised.jpg", "--text", "x")
+    status, printed, _ = hiwl("embed", "coarse.jpg", "--output", "raised.jpg", "--text", "x", "--strength", "0.4")
     assert (status, "strength raised" in printed, hiwl("read", "raised.jpg")[0]) == (0, True, 0)
     status, _, error = hiwl("embed", "coarse.jpg", "--output", "none/x.jpg", "--text", "x", "--strength", "0.01")
     assert (status, "did not read back" in error, Path("none").exists()) == (2, True, False)

@@ -196,7 +196,9 @@ def test_a_phone_files_previews_are_marked_and_its_maps_are_kept(marker, image):
     assert [marker.read(each.copy()).payload for each in ImageSequence.Iterator(after)] == ["phone", "phone", None]
     before.seek(2), after.seek(2)
     assert after.tobytes() == before.tobytes()
-    assert marker.embed(saved(image, "JPEG") + (appended := saved(gain_map, "JPEG")), "phone").endswith(appended)
+    labelled, padded = saved(image, "JPEG", xmp=b'hdrgm:Version="1.0"'), saved(ImageOps.pad(image, (99, 160)), "JPEG")
+    for appended, kept in ((saved(gain_map, "JPEG"), True), (labelled, True), (padded, False)):
+        assert marker.embed(saved(image, "JPEG") + appended, "phone").endswith(appended) == kept
 
 
 def test_a_motion_photos_video_is_dropped_only_on_request(marker, image):
