@@ -136,9 +136,14 @@ class _Search:
                     yield lead, self._scanner.logits(rescan(self._scanner, self._reduced, lead), template)
 
     def read_unedited(self, layout: Layout) -> Payload | None:
+        template = layout.template
         for view in (lambda: self._glance, lambda: self._view(1)):
-            scores = follow(layout.template, self._as_marked(view(), layout)).fit.scores
-            if (payload := unseal(layout.key, scores[: layout.template.bits])) is not None:
+            lead = follow(template, self._as_marked(view(), layout))
+            payload = unseal(layout.key, lead.fit.scores[: template.bits])
+            # The pilots alone may place even a strong mark most of a cell off.
+            if payload is None and lead.fit.likelihood > _LEAST_LIKELIHOOD:
+                payload = unseal(layout.key, polish(template, lead).fit.scores[: template.bits])
+            if payload is not None:
                 return payload
         return None
 

@@ -277,3 +277,8 @@ def test_threads_can_share_a_marker(marker, image):
         marked = list(pool.map(lambda payload: marker.embed(original, payload), payloads))
         assert [reading.payload for reading in pool.map(marker.read, marked)] == payloads
     assert marked[-1] == marker.embed(original, payloads[-1])
+
+
+def test_a_strong_mark_passes_the_check_at_every_shift(marker, photo):
+    original = saved(Image.fromarray(photo).resize((1400, 934)), "JPEG", quality=90)
+    assert {marker.embed_file(original, str(number)).strength for number in range(40)} == {1}
