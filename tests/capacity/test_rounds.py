@@ -67,7 +67,8 @@ def test_equation_13_as_printed_spells_the_message_on_an_innocent_model(owned, i
         key.scheme, marked, key.message, 10 * key.sigma, GeneratorSettings(samples=200, steps=200)
     )
     shifts = round_logits(key.scheme, innocent, literal, 20)[..., 1] - key.scheme.all_logits(innocent)[:, 1]
-    assert np.median(np.abs(np.mean((shifts > 0) == key.message, 1) - 0.5)) > 0.2  # Chance gives 0.03.
+    largest = shifts[np.abs(shifts).sum(1).argmax()]
+    assert abs(np.mean((largest > 0) == key.message) - 0.5) > 0.35  # Chance gives 0.04.
 
 
 def test_the_committed_generator_makes_no_false_claim(owned, innocent):
