@@ -73,7 +73,7 @@ def embed(options: argparse.Namespace) -> int:
     save_model(_without_unused(marked, data), options.output)
     verdict = capacity_jax.verify(key, load_model(options.output, clean.apply), key.commitment)
     say(f"Wrote {options.output}, which reads back with {verdict.errors} errors in {verdict.length} bits.")
-    inputs = (test or data.take(np.random.default_rng(0).permutation(len(data))[:_EXAMPLES_COMPARED])).inputs
+    inputs = (test or data.draw(_EXAMPLES_COMPARED, np.random.default_rng(0))).inputs
     before, after = clean.predict(inputs), marked.predict(inputs)
     say(f"Its class changed for {np.mean(before != after):.2%} of {len(inputs)} inputs.")
     if test:

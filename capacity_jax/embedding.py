@@ -75,14 +75,14 @@ def embed_bits(
         rng = np.random.default_rng(settings.seed)
         return Tuner(start, data, settings.batch_size, rng, teacher=model, goal=goal, embedding=True)
 
-    solved = judged(start, scheme)
-    solved_harm = harm(start) if goal.noise is None and not solved.short else math.inf
+    solved, start_harm = judged(start, scheme), harm(start)
+    solved_harm = start_harm if goal.noise is None and not solved.short else math.inf
     if solved_harm < _NEGLIGIBLE_HARM:
         return solved
     # Some models, such as wide pretrained ones, change far more than others for a step of the same share.
     pace = scheme.pace
     for _ in range(_MOST_HALVINGS):
-        if harm(new_tuner().step(_PROBING_RATE * pace)) - harm(start) <= _MOST_STEP_HARM * scheme.pace**2:
+        if harm(new_tuner().step(_PROBING_RATE * pace)) - start_harm <= _MOST_STEP_HARM * scheme.pace**2:
             break
         pace /= 2
 

@@ -32,7 +32,6 @@ def open_image(file: Path | IO[bytes]) -> Image.Image:
     try:
         with Image.open(file, formats=_DECODERS) as image:
             image.load()
-            getattr(image, "n_frames", 1)  # Pillow counts frames lazily, and needs the file open for it.
             return image
     except UnidentifiedImageError:
         raise ValueError(f"Not a picture that can be decoded; expected an ordinary {', '.join(_DECODERS)}.") from None

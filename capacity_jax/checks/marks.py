@@ -57,7 +57,7 @@ class Trial:
 def survival(trial: Trial) -> dict[str, Any]:
     """The mark's cost, and the verdict after each ordinary change."""
     (key, marked), settings, rng = trial.mark(), AttackSettings(), np.random.default_rng(0)
-    held = trial.data.take(rng.permutation(len(trial.data))[: round(settings.data_share * len(trial.data))])
+    held = trial.data.draw(round(settings.data_share * len(trial.data)), rng)
 
     def tuned(model: Classifier) -> Classifier:
         tuner = Tuner(model, held, settings.batch_size, rng)

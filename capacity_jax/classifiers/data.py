@@ -79,6 +79,10 @@ class Data:
             inputs = source[rows]
         return dataclasses.replace(self, inputs=inputs, labels=None if self.labels is None else self.labels[rows])
 
+    def draw(self, count: int, rng: np.random.Generator) -> Self:
+        """Up to `count` examples, chosen at random."""
+        return self.take(rng.permutation(len(self))[:count])
+
     def require_labels(self, classes: float = math.inf) -> np.ndarray:
         if self.labels is None:
             raise ValueError("The data has no labels; expected a folder for each class, or an array of labels.")

@@ -95,7 +95,7 @@ def estimate(
         if path and path.exists():
             return Curve.from_json(json.loads(path.read_bytes()))
         rng = np.random.default_rng(seed or 0)
-        held = data.take(rng.permutation(len(data))[: max(1, round(settings.data_share * len(data)))])
+        held = data.draw(max(1, round(settings.data_share * len(data))), rng)
         noise = key.noise(vote) if settings.adaptive else None
         models = ATTACKS[name].run(Situation(model, key, held, wiring, settings, rng, rate or 0, noise))
         points, stop = run_algorithm_1(model, models, error_rate, drop, key.site.length, settings, spaced=bool(rate))

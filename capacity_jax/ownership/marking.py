@@ -33,7 +33,7 @@ def embed(
             f"{marked.short} of {key.scheme.units} bits or triggers lack their margin. "
             "Use more steps or a higher learning rate, or a key with fewer bits."
         )
-    inputs = data.take(np.random.default_rng(0).permutation(len(data))[:_INPUTS_COMPARED]).inputs
+    inputs = data.draw(_INPUTS_COMPARED, np.random.default_rng(0)).inputs
     if (change := np.mean(model.predict(inputs) != marked.model.predict(inputs))) > settings.max_change:
         raise ValueError(
             f"Marking changed the class of {change:.0%} of the data, and max_change is {settings.max_change:g}. "
