@@ -1,6 +1,6 @@
 """Times `Watermarker` beside the PyPI peers, in memory and in one run. Run it on an idle machine.
 
-pip install torch PyWavelets onnxruntime && pip install --no-deps invisible-watermark==0.2.0
+BUILD.md says how to install the peers.
 python benchmarks/photo.py [--photo=FILE] [--nolarge_rivagan]
 """
 
@@ -10,26 +10,24 @@ from pathlib import Path
 import cv2
 import numpy as np
 from absl import app, flags
-from imwatermark import WatermarkDecoder, WatermarkEncoder
 from skimage import data
 from timing import milliseconds
 
 import hiwl_jax
+from hiwl_jax.evaluation.peers import open_peer
 from watermark_common.images import read_image
 
 PHOTO = flags.DEFINE_string("photo", None, "A picture, in place of scikit-image's coffee cup.")
 LARGE_RIVAGAN = flags.DEFINE_bool("large_rivagan", True, "Run rivaGan at 12 MP too, which takes many gigabytes.")
 
 
-def _peer_times(method: str, bits: int, image: np.ndarray, repeats: int) -> tuple[float, float]:
-    encoder, decoder, bgr = WatermarkEncoder(), WatermarkDecoder("bits", bits), image[..., ::-1].copy()
-    encoder.set_watermark("bits", [index % 2 for index in range(bits)])
-    if method == "rivaGan":  # Only its reading is compared.
-        decoder.loadModel()
-        return np.nan, milliseconds(decoder.decode, bgr, method, repeats=repeats)
-    return milliseconds(encoder.encode, bgr, method, repeats=repeats), milliseconds(
-        decoder.decode, encoder.encode(bgr, method), method, repeats=repeats
-    )
+def _peer_times(name: str, image: np.ndarray, repeats: int) -> tuple[float, float]:
+    peer, bgr = open_peer(name), image[..., ::-1].copy()
+    bits = np.arange(peer.bits) % 2 == 1
+    if name == "rivaGan":  # Only its reading is compared.
+        return np.nan, milliseconds(peer.read, bgr, repeats=repeats)
+    embedding = milliseconds(peer.embed, bgr, bits, repeats=repeats)
+    return embedding, milliseconds(peer.read, peer.embed(bgr, bits), repeats=repeats)
 
 
 def main(_: list[str]) -> None:
@@ -47,8 +45,8 @@ def main(_: list[str]) -> None:
             ("read, no mark", ours(marker.read, image), "rivaGan", 1),
             ("read, another key's mark", ours(stranger.read, marked), "rivaGan", 1),
         ]
-        peers = {"dwtDct": 64, "dwtDctSvd": 64} | ({"rivaGan": 32} if repeats > 1 or LARGE_RIVAGAN.value else {})
-        times = {method: _peer_times(method, bits, image, repeats) for method, bits in peers.items()}
+        peers = ["dwtDct", "dwtDctSvd"] + ["rivaGan"] * (repeats > 1 or LARGE_RIVAGAN.value)
+        times = {name: _peer_times(name, image, repeats) for name in peers}
         print(f"{size[0]} x {size[1]}")
         for job, time, peer, column in rows:
             theirs = times[peer][column] if peer in times else np.nan

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-_LENGTH_STEP = 50
-
 
 def entropy(rate: Any) -> Any:
     """Binary entropy, in bits."""
@@ -60,9 +58,14 @@ def plan_length(identity_bits: int, max_drop: float, classes: int, samples: int)
 
 
 def minimal_length(
-    lengths: Sequence[int], fidelity: Sequence[float], robustness: Sequence[float], identity_bits: int, max_drop: float
+    lengths: Sequence[int],
+    fidelity: Sequence[float],
+    robustness: Sequence[float],
+    identity_bits: int,
+    max_drop: float,
+    step: int = 50,
 ) -> tuple[int, float] | None:
-    """Theorem 3: the shortest L, in steps of 50, with F(L) < Δ <= F(L) + robustness(L), and its F(L).
+    """Theorem 3: the shortest L, in steps of `step`, with F(L) < Δ <= F(L) + robustness(L), and its F(L).
 
     `robustness` is the least drop at which an attack leaves no more than the identity's bits. Both are interpolated
     between the measured lengths, and never beyond them. The length is necessary, not sufficient.
@@ -70,8 +73,8 @@ def minimal_length(
     order = np.argsort(lengths)
     measured, costs, resistances = (np.asarray(values)[order] for values in (lengths, fidelity, robustness))
     shortest = max(measured[0], identity_bits)
-    steps = np.arange(math.ceil(shortest / _LENGTH_STEP) * _LENGTH_STEP, measured[-1] + 1, _LENGTH_STEP)
-    for length in np.union1d(steps, measured[measured >= shortest]):
+    grid = np.arange(math.ceil(shortest / step) * step, measured[-1] + 1, step)
+    for length in np.union1d(grid, measured[measured >= shortest]):
         cost = float(np.interp(length, measured, costs))
         if cost < max_drop <= cost + np.interp(length, measured, resistances):
             return int(length), cost

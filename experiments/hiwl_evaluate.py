@@ -9,9 +9,10 @@ from pathlib import Path
 from absl import flags
 
 import hiwl_jax
-from hiwl_jax.evaluation import MODES, SUITES, evaluate, format_table, load_covers, mark, random_messages, write_report
+from hiwl_jax.evaluation import SUITES, evaluate, format_table, load_covers, mark, random_messages, write_report
 from watermark_common.launch import launch
 
+MODES = "single-shot", "latent"
 DATA = flags.DEFINE_string("data", None, "A folder of pictures.", required=True)
 MODEL = flags.DEFINE_string("model", "hiwl-128", "A shipped name or a checkpoint folder.")
 OUTPUT = flags.DEFINE_string("output", "output/evaluation", "The folder for scores.json, scores.md and samples.png.")
@@ -30,8 +31,9 @@ flags.register_validator(STRENGTH, lambda strength: 0 < strength < math.inf, "ex
 def main() -> None:
     model, output = hiwl_jax.load(MODEL.value), Path(OUTPUT.value).expanduser()
     covers = load_covers(Path(DATA.value).expanduser(), model.config.image_size, LIMIT.value)
-    messages = random_messages(model, len(covers), SEED.value)
-    marked = {mode: mark(model, covers, messages, mode, STRENGTH.value) for mode in MODE_NAMES.value}
+    messages = random_messages(len(covers), model.config.bits, SEED.value)
+    references = {"single-shot": None, "latent": covers}
+    marked = {mode: mark(model, covers, messages, references[mode], STRENGTH.value) for mode in MODE_NAMES.value}
     results = {
         mode: evaluate(
             model, covers, images, messages, suites=SUITE_NAMES.value, lpips=LPIPS.value, fid=FID.value, seed=SEED.value

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import typing
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 Value = TypeVar("Value")
@@ -25,3 +26,12 @@ def check_settings(settings: Any) -> None:
             if not low <= value <= high:
                 limit = f"at least {low}" if value < low else f"at most {high}"
                 raise ValueError(f"{field.name} is {value}; expected {limit}.")
+
+
+def parse_list(settings: Any, name: str, parse: Callable[[str], Value]) -> list[Value]:
+    """The distinct values of a field that lists them with commas."""
+    text = getattr(settings, name)
+    try:
+        return list(dict.fromkeys(parse(part.strip()) for part in text.strip(", ").split(",")))
+    except ValueError:
+        raise ValueError(f"{name} is {text!r}; expected {parse.__name__} values with commas between.") from None

@@ -1,6 +1,7 @@
 """Examples for a classifier, from arrays, class folders or TFDS."""
 
 import dataclasses
+import hashlib
 import math
 import zipfile
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image, ImageOps
 
+from capacity_jax.classifiers.classifier import Classifier
 from watermark_common.datasets import open_tfds
 from watermark_common.images import list_images, read_image
 
@@ -93,6 +95,16 @@ class Data:
                 f"The data has {len(self.class_names)} classes, and the model {classes}. Name folders by number."
             )
         return self.labels
+
+    def right(self, model: Classifier) -> np.ndarray:
+        """Whether the model gives each example its label."""
+        labels = self.require_labels(model.count_classes(self.sample))
+        return model.predict(self.inputs) == labels
+
+    def fingerprint(self) -> str:
+        """Tells labelled sets apart without reading all of one."""
+        rows = np.linspace(0, len(self) - 1, 64).astype(int)
+        return hashlib.sha256(self.inputs[rows].tobytes() + self.require_labels().tobytes()).hexdigest()
 
 
 def _stack(read: Callable[[int], np.ndarray], count: int, size: int | None) -> Any:

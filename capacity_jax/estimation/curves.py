@@ -111,6 +111,13 @@ class Estimate:
             raise ValueError(f"The drop is {drop}; expected 0 or more.")
         return float(capacity_bound(max(point.error_rate for point in self.points if point.drop <= drop), self.length))
 
+    def staircase(self) -> tuple[np.ndarray, np.ndarray]:
+        """The drops at which `capacity` steps down, from 0 to the largest that was measured, and its values there."""
+        drops = np.unique(np.clip([point.drop for point in self.points], 0, None))
+        capacities = np.array([self.capacity(drop) for drop in drops])
+        corners = (np.diff(capacities, prepend=np.inf) < 0) | (drops == drops[-1])
+        return drops[corners], capacities[corners]
+
     def spread(self, drop: float) -> Spread:
         """How `capacity` varies from one attacker to the next."""
         seeds = {curve.seed for curve in self.curves} - {None} or {None}

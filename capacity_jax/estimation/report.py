@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -91,11 +90,10 @@ def record(estimates: Sequence[Estimate], max_drop: float) -> dict[str, Any]:
 def draw_curves(axes: Axes, estimate: Estimate) -> None:
     """Each attack's step function, which ends where its measurements do."""
     for name in estimate.attacks:
-        view = estimate.under([name])
-        drops = np.unique(np.clip([point.drop for point in view.points], 0, None))
+        drops, capacities = estimate.under([name]).staircase()
         axes.step(
             100 * drops,
-            [view.capacity(drop) for drop in drops],
+            capacities,
             "--" if ATTACKS[name].needs_key else "-",
             where="post",
             marker="o",

@@ -2,9 +2,8 @@
 
 import dataclasses
 import hashlib
-import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,35 +22,71 @@ from capacity_jax.ownership.reading import Reader, check_fits
 from capacity_jax.settings import AttackSettings, EmbedSettings, GeneratorSettings, Rounds
 from capacity_jax.theory import minimal_length
 from watermark_common import checkpoints
-from watermark_common.files import write_new
+from watermark_common.ledger import claim_folder, kept
+
+_Run = tuple[str, float | None, int | None]  # An attack, its learning rate and its seed.
 
 
-def _summary(data: Data) -> str:
-    """Tells data sets apart without reading all of one."""
-    rows = np.linspace(0, len(data) - 1, 64).astype(int)
-    return hashlib.sha256(data.inputs[rows].tobytes() + data.require_labels().tobytes()).hexdigest()
-
-
-def _claim_folder(folder: Path, record: dict[str, Any]) -> None:
-    """Kept curves count only for the very same job."""
-    path = folder / "settings.json"
-    if not path.exists():
-        write_new(path, json.dumps(record, indent=1).encode())
-    kept = json.loads(path.read_bytes())
-    if changed := [name for name, value in json.loads(json.dumps(record)).items() if kept.get(name) != value]:
-        raise ValueError(f"{folder} holds an estimate with another {changed[0]}; use a new folder.")
-
-
-def _runs(attacks: Sequence[str], seeds: int, rates: Sequence[float]) -> Iterator[tuple[str, float | None, int | None]]:
-    if seeds < 1 or not attacks or not all(0 < rate < np.inf for rate in rates):
+def _runs(attacks: Sequence[str], seeds: Sequence[int], rates: Sequence[float]) -> list[_Run]:
+    if not seeds or not attacks or not all(0 < rate < np.inf for rate in rates):
         raise ValueError("Expected at least one attack and one seed, and learning rates above 0.")
+    runs: list[_Run] = []
     for name in dict.fromkeys(attacks):
         if name not in ATTACKS:
             raise ValueError(f"There is no attack {name!r}; expected one of {', '.join(ATTACKS)}.")
-        if usual := ATTACKS[name].learning_rates:
-            yield from ((name, rate, seed) for seed in range(seeds) for rate in rates or usual)
-        else:
-            yield name, None, None
+        usual = ATTACKS[name].learning_rates
+        runs += [(name, rate, seed) for seed in seeds for rate in rates or usual] if usual else [(name, None, None)]
+    return runs
+
+
+class Trial:
+    """A marked model that is about to be attacked. The arguments are `estimate`'s."""
+
+    def __init__(
+        self,
+        model: Classifier,
+        key: Key,
+        data: Data,
+        test_data: Data,
+        settings: AttackSettings,
+        vote: Rounds = "none",
+        align_to: Classifier | None = None,
+    ) -> None:
+        self._read = Reader(key, vote, align_to)
+        check_fits(key, model)
+        data.require_labels(model.count_classes(data.sample))
+        self._model, self._key, self._data, self._test, self._settings = model, key, data, test_data, settings
+        self._noise = key.noise(vote) if settings.adaptive else None
+        self._wiring, self.right = trace_wiring(model, data.sample), test_data.right(model)
+
+    def error_rate(self, suspect: Classifier) -> float:
+        return float(np.mean(self._read(suspect) != self._key.message))
+
+    def _drop(self, suspect: Classifier) -> tuple[float, float]:
+        return paired_drop(self.right, suspect.predict(self._test.inputs) == self._test.labels)
+
+    def _follow(self, name: str, rate: float | None, seed: int | None) -> dict[str, Any]:
+        rng, settings, length = np.random.default_rng(seed or 0), self._settings, self._key.site.length
+        held = self._data.draw(max(1, round(settings.data_share * len(self._data))), rng)
+        situation = Situation(self._model, self._key, held, self._wiring, settings, rng, rate or 0, self._noise)
+        models = ATTACKS[name].run(situation)
+        found = run_algorithm_1(self._model, models, self.error_rate, self._drop, length, settings, spaced=bool(rate))
+        return Curve(name, rate, seed, *found).to_json()
+
+    def curves(
+        self,
+        attacks: Sequence[str],
+        seeds: Sequence[int],
+        learning_rates: Sequence[float] = (),
+        folder: Path | None = None,
+        progress: bool = False,
+    ) -> tuple[Curve, ...]:
+        def curve(name: str, rate: float | None, seed: int | None) -> Curve:
+            path = folder and folder / (f"{name}-{rate}-{seed}.json" if rate else f"{name}.json")
+            return Curve.from_json(kept(path, lambda: self._follow(name, rate, seed)))
+
+        runs, label = _runs(attacks, seeds, learning_rates), f"attacking {self._key.site.length} bits"
+        return tuple(curve(*run) for run in tqdm(runs, label, unit="curve", disable=not progress))
 
 
 def estimate(
@@ -74,41 +109,15 @@ def estimate(
     The attacker holds a share of `data`, and drops are measured on `test_data`. `vote` and `align_to` are the
     verifier's, as in `verify`. With a `folder`, a second call resumes.
     """
-    settings, runs = settings or AttackSettings(), list(_runs(attacks, seeds, learning_rates))
-    read = Reader(key, vote, align_to)
-    check_fits(key, model)
-    data.require_labels(model.count_classes(data.sample))
-    labels = test_data.require_labels(model.count_classes(test_data.sample))
-    if folder is not None:
-        inputs = {"model": model.fingerprint(), "key": key.commitment, "data": [_summary(data), _summary(test_data)]}
-        _claim_folder(Path(folder), inputs | {"vote": vote, "alignment": bool(align_to)} | dataclasses.asdict(settings))
-    wiring, right = trace_wiring(model, data.sample), model.predict(test_data.inputs) == labels
-
-    def error_rate(attacked: Classifier) -> float:
-        return float(np.mean(read(attacked) != key.message))
-
-    def drop(attacked: Classifier) -> tuple[float, float]:
-        return paired_drop(right, attacked.predict(test_data.inputs) == labels)
-
-    def run(name: str, rate: float | None, seed: int | None) -> Curve:
-        path = None if folder is None else Path(folder, f"{name}-{rate}-{seed}.json" if rate else f"{name}.json")
-        if path and path.exists():
-            return Curve.from_json(json.loads(path.read_bytes()))
-        rng = np.random.default_rng(seed or 0)
-        held = data.draw(max(1, round(settings.data_share * len(data))), rng)
-        noise = key.noise(vote) if settings.adaptive else None
-        models = ATTACKS[name].run(Situation(model, key, held, wiring, settings, rng, rate or 0, noise))
-        points, stop = run_algorithm_1(model, models, error_rate, drop, key.site.length, settings, spaced=bool(rate))
-        curve = Curve(name, rate, seed, points, stop)
-        if path:
-            write_new(path, json.dumps(curve.to_json()).encode(), overwrite=True)
-        return curve
-
-    curves = [
-        run(*each) for each in tqdm(runs, f"attacking {key.site.length} bits", unit="curve", disable=not progress)
-    ]
-    fidelity = None if align_to is None else paired_drop(align_to.predict(test_data.inputs) == labels, right)[0]
-    return Estimate(key.site.length, 8 * len(key.identity), tuple(curves), fidelity)
+    settings, place = settings or AttackSettings(), None if folder is None else Path(folder)
+    _runs(attacks, range(seeds), learning_rates)  # Bad input leaves no folder behind.
+    trial = Trial(model, key, data, test_data, settings, vote, align_to)
+    if place:
+        inputs = {"model": model.fingerprint(), "key": key.commitment, "vote": vote, "alignment": bool(align_to)}
+        claim_folder(place, inputs | {"data": [data.fingerprint(), test_data.fingerprint()]} | vars(settings))
+    curves = trial.curves(attacks, range(seeds), learning_rates, place, progress)
+    fidelity = None if align_to is None else paired_drop(test_data.right(align_to), trial.right)[0]
+    return Estimate(key.site.length, 8 * len(key.identity), curves, fidelity)
 
 
 def estimate_lengths(
@@ -133,8 +142,7 @@ def estimate_lengths(
     embedding, estimates = embedding or EmbedSettings(), []
     if not 1 <= identity_bits <= max(lengths):
         raise ValueError(f"identity_bits is {identity_bits}; expected 1 to the longest length, {max(lengths)}.")
-    labels = test_data.require_labels(model.count_classes(test_data.sample))
-    right = model.predict(test_data.inputs) == labels
+    right = test_data.right(model)
     generator = (generator or GeneratorSettings()) if "keys" in (vote, embedding.smooth) else None
     # All keys are tried first, so that a length that cannot fit is refused before any long work.
     for length in lengths:
@@ -144,7 +152,7 @@ def estimate_lengths(
         key = keygen(model, data, b"\0", scheme, length=length, generator=generator, secret=secret, progress=progress)
         place = None if folder is None else Path(folder, f"length-{length}")
         if place:
-            _claim_folder(place / "marked", {"key": key.commitment} | dataclasses.asdict(embedding))
+            claim_folder(place / "marked", {"key": key.commitment} | dataclasses.asdict(embedding))
         if place and checkpoints.latest_step(place / "marked") is not None:
             marked = model.with_leaves(checkpoints.restore_tree(place / "marked", "kernels"))
         else:
@@ -156,12 +164,13 @@ def estimate_lengths(
         found = estimate(
             marked, key, data, test_data, vote=vote, align_to=clean, folder=place, progress=progress, **options
         )
-        fidelity, _ = paired_drop(right, marked.predict(test_data.inputs) == labels)
+        fidelity = paired_drop(right, test_data.right(marked))[0] if clean is None else found.fidelity
         estimates.append(dataclasses.replace(found, identity_bits=identity_bits, fidelity=fidelity))
     return estimates
 
 
-def necessary_length(estimates: Sequence[Estimate], max_drop: float) -> tuple[int, float] | None:
+def necessary_length(estimates: Sequence[Estimate], max_drop: float, step: int = 50) -> tuple[int, float] | None:
     """Theorem 3 from measured curves: the minimal L and its F(L), or None if no length in their range will do."""
     lengths, costs = [each.length for each in estimates], [each.fidelity or 0 for each in estimates]
-    return minimal_length(lengths, costs, [each.robustness for each in estimates], estimates[0].identity_bits, max_drop)
+    robustness = [each.robustness for each in estimates]
+    return minimal_length(lengths, costs, robustness, estimates[0].identity_bits, max_drop, step)

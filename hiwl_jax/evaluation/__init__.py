@@ -2,10 +2,9 @@
 
 from hiwl_jax.evaluation.edits import SUITES
 from hiwl_jax.evaluation.report import contact_sheet, format_table, write_report
-from hiwl_jax.evaluation.scores import MODES, evaluate, load_covers, mark, random_messages
+from hiwl_jax.evaluation.scores import evaluate, load_covers, mark, random_messages
 
 __all__ = [
-    "MODES",
     "SUITES",
     "contact_sheet",
     "evaluate",

@@ -9,13 +9,13 @@ from tqdm import tqdm
 
 from hiwl_jax.colour import RGB_TO_OPPONENT
 from hiwl_jax.evaluation.quality import psnr
+from hiwl_jax.evaluation.scores import add_each
 from hiwl_jax.geometry import frames
 from hiwl_jax.geometry.leads import Survey, view_at
 from hiwl_jax.masking import texture_mask
 from hiwl_jax.model import Model
 from hiwl_jax.pictures.layout import tile_period
 from hiwl_jax.pictures.watermarker import Watermarker
-from hiwl_jax.pixels import add_residual
 
 GAINS = 1.0, 1.5, 2.0  # An attacker cannot test a guess, so each is reported on its own.
 _PAYLOAD, _OTHER_PAYLOAD = "first", "second"
@@ -63,16 +63,13 @@ def measure_attacks(model: Model, key: bytes, covers: np.ndarray) -> dict[str, A
         "folding": np.stack([estimate_by_folding(model, image) for image in marked]),
     }
 
-    def changed(images: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        return np.concatenate([add_residual(x[None], residual) for x, residual in zip(images, residuals, strict=True)])
-
     def found(images: np.ndarray) -> int:
         return sum(marker.read(image).payload == _PAYLOAD for image in images)
 
     rows = []
     for name, gain in tqdm([(name, gain) for name in estimates for gain in GAINS], unit="attack", leave=False):
-        erased = changed(marked, -gain * estimates[name])
-        copied = changed(np.roll(covers, -1, 0), gain * estimates[name])
+        erased = add_each(marked, -gain * estimates[name])
+        copied = add_each(np.roll(covers, -1, 0), gain * estimates[name])
         outcome = {"erased": len(covers) - found(erased), "copied": found(copied), "erased_psnr": psnr(covers, erased)}
         rows.append({"attack": name, "gain": gain} | outcome)
 

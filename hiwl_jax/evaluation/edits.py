@@ -93,27 +93,33 @@ def _bytes(levels: np.ndarray) -> np.ndarray:
 
 Edit = Callable[[Trial], np.ndarray]
 
-# What the authors' released code applies, which is what their Table 3 reports.
-_RELEASED: dict[str, Edit] = {
-    "jpeg": lambda t: t.jpeg(40, shifted=True),
-    "gaussian_noise": lambda t: t.noise(np.sqrt(10)),
-    "gaussian_filter": lambda t: cv2.GaussianBlur(t.marked, (7, 7), 3),
-    "dropout": lambda t: t.dropout(0.7),
-    "median_filter": lambda t: cv2.medianBlur(t.marked, 7),
-    "color": lambda t: t.colour(1.5),
-    "brightness": lambda t: t.levels(shift=0.25, floor=_MID_GREY),
-    "contrast": lambda t: t.levels(factor=0.2, floor=_MID_GREY),
-    "hue": lambda t: t.hsv(radians=0.3),
-    "saturation": lambda t: t.hsv(saturation=0.2),
-    "resize": lambda t: t.resize(*t.rng.uniform(0.5, 1, 2) * t.rng.integers(1, 3, 2)),
-    "crop": lambda t: t.crop(0.7),
-    "pip": lambda t: t.inset(0.25),
-    "padding": lambda t: t.pad(49),
-    "occlusion": lambda t: t.occlude(0.25),
-    "rotate": lambda t: t.affine(t.rng.uniform(0, 360)),
-    "shear": lambda t: t.affine(shear_degrees=30),
-    "affine": lambda t: t.affine(180, 30),
-}
+
+def scaled_suite(level: float) -> dict[str, Edit]:
+    """At level 1, what the authors' released code applies, which their Table 3 reports. Level 0 changes little."""
+    kernel, floor = 2 * round(3 * level) + 1, round(_MID_GREY * min(level, 1))
+    return {
+        "jpeg": lambda t: t.jpeg(round(100 - 60 * level), shifted=True),
+        "gaussian_noise": lambda t: t.noise(np.sqrt(10) * level),
+        "gaussian_filter": lambda t: cv2.GaussianBlur(t.marked, (kernel, kernel), 3 * level),
+        "dropout": lambda t: t.dropout(1 - 0.3 * level),
+        "median_filter": lambda t: cv2.medianBlur(t.marked, kernel),
+        "color": lambda t: t.colour(1 + 0.5 * level),
+        "brightness": lambda t: t.levels(shift=0.25 * level, floor=floor),
+        "contrast": lambda t: t.levels(factor=0.2**level, floor=floor),
+        "hue": lambda t: t.hsv(radians=0.3 * level),
+        "saturation": lambda t: t.hsv(saturation=0.2**level),
+        "resize": lambda t: t.resize(*(t.rng.uniform(0.5, 1, 2) * t.rng.integers(1, 3, 2)) ** level),
+        "crop": lambda t: t.crop(0.7**level),
+        "pip": lambda t: t.inset(0.25**level),
+        "padding": lambda t: t.pad(round(49 * level)),
+        "occlusion": lambda t: t.occlude(0.25 * level),
+        "rotate": lambda t: t.affine(t.rng.uniform(0, 360 * min(level, 1))),
+        "shear": lambda t: t.affine(shear_degrees=30 * level),
+        "affine": lambda t: t.affine(180 * level, 30 * level),
+    }
+
+
+_RELEASED = scaled_suite(1)
 
 # Table 1's test column, where it says otherwise.
 _PRINTED: dict[str, Edit] = _RELEASED | {

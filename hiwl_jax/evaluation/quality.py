@@ -53,3 +53,9 @@ def fid(covers: np.ndarray, marked: np.ndarray) -> float:
         raise ValueError(f"Got {len(covers)} image; FID needs at least 2.")
     params, features = load_inception_params(), jax.jit(Inception().apply)
     return frechet_distance(*(_each(lambda batch: features(params, batch), images) for images in (covers, marked)))
+
+
+def measure_quality(covers: np.ndarray, marked: np.ndarray, *, with_lpips: bool, with_fid: bool) -> dict[str, float]:
+    learned = {"lpips": lpips} if with_lpips else {}
+    learned |= {"fid": fid} if with_fid else {}
+    return pixel_quality(covers, marked) | {name: measure(covers, marked) for name, measure in learned.items()}

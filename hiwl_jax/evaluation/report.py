@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from watermark_common.results import markdown
+
 _GAP, _CAPTION = 6, 20
 _AMPLIFICATION = 10
 _SAMPLES = 8
 
 
-def _markdown(title: str, columns: dict[str, dict[str, float]], digits: int) -> str:
+def column_table(title: str, columns: dict[str, dict[str, float]], digits: int = 2) -> str:
     names = dict.fromkeys(name for column in columns.values() for name in column)
-    rows = [[title, *columns], ["---"] + ["---:"] * len(columns)]
-    for name in sorted(names, key=lambda name: name == "mean"):
-        rows.append([name, *(f"{each[name]:.{digits}f}" if name in each else "" for each in columns.values())])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+    rows = [
+        [name, *(f"{each[name]:.{digits}f}" if name in each else "" for each in columns.values())]
+        for name in sorted(names, key=lambda name: name == "mean")
+    ]
+    return markdown([title, *columns], rows)
 
 
 def format_table(results: dict[str, dict[str, Any]]) -> str:
@@ -27,8 +29,8 @@ def format_table(results: dict[str, dict[str, Any]]) -> str:
     accuracy = {
         f"{mode}, {suite}": column for mode, each in results.items() for suite, column in each["accuracy"].items()
     }
-    quality = _markdown("quality", {mode: each["quality"] for mode, each in results.items()}, 4)
-    return f"{_markdown('bit accuracy, %', accuracy, 2)}\n\n{quality}" if accuracy else quality
+    quality = column_table("quality", {mode: each["quality"] for mode, each in results.items()}, 4)
+    return f"{column_table('bit accuracy, %', accuracy)}\n\n{quality}" if accuracy else quality
 
 
 def amplified_residual(covers: np.ndarray, marked: np.ndarray) -> np.ndarray:

@@ -30,9 +30,6 @@ def _resume(folder: Path, settings: dict[str, Any], fresh: State) -> tuple[int, 
     saved = checkpoints.restore_settings(folder)
     if "training" not in saved:
         raise ValueError(f"{folder} holds a finished model, not a training run; train into a new folder.")
-    # A setting that is newer than the run had its default value then.
-    saved["network"] = dataclasses.asdict(NetworkConfig()) | saved["network"]
-    saved["training"] = dataclasses.asdict(TrainingConfig()) | saved["training"]
     for section in ("network", "training"):
         for name, value in settings[section].items():
             if saved[section].get(name) != value:
@@ -76,10 +73,12 @@ def train(
     if config.group_size % network_config.views:
         raise ValueError(f"group_size is {config.group_size}; expected a multiple of views ({network_config.views}).")
     folder, network = Path(folder), build_network(network_config)
-    compiled = compile_step(network, config, tuple(jax.devices()))
+    # Only the batches tell the stages apart, so runs that split the same steps differently compile once.
+    unstaged = dataclasses.replace(config, stage1_steps=config.steps, stage2_steps=0)
+    compiled = compile_step(network, unstaged, tuple(jax.devices()))
     settings = checkpoint_settings(network_config)
     settings["training"] = dataclasses.asdict(config) | {"pictures": source.count}
-    state = initial_state(network, config)
+    state = initial_state(network, unstaged)
     if start_from is not None:
         state = state._replace(params=_inherit(start_from.params, state.params))
     first, state = _resume(folder, settings, state)

@@ -58,6 +58,18 @@ PRESETS = {
             discriminator_depth=1,
         ),
     ),
+    "deep-smoke": Preset(
+        NetworkConfig(architecture="deep", image_size=32, bits=8, width=2, depth=1, decoder_width=2),
+        TrainingConfig(
+            stage1_steps=1,
+            stage2_steps=1,
+            batch_size=2,
+            distortions="none",
+            lpips_weight=0.0,
+            patch_size=16,
+            discriminator_depth=1,
+        ),
+    ),
     "deep-small": Preset(
         NetworkConfig(architecture="deep", image_size=64, width=8, depth=1, decoder_width=12),
         TrainingConfig(

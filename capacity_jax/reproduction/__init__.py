@@ -1,0 +1,1 @@
+"""The tables and figures of *Revisiting the Information Capacity of Neural Network Watermarks*."""

@@ -1,0 +1,35 @@
+"""Measures and draws the capacity paper's tables and figures. Run the same command again to resume.
+
+python -m experiments.capacity_paper --experiment=table_3 --preset=cpu [--data=... --test_data=...]
+"""
+
+import dataclasses
+
+from absl import flags
+
+from capacity_jax import load_data
+from capacity_jax.reproduction.catalogue import EXPERIMENTS, conditions_of
+from capacity_jax.reproduction.presets import PRESETS, StudySettings
+from capacity_jax.reproduction.study import Study
+from experiments.paper_flags import PaperFlags
+from watermark_common.launch import define_flags, launch, with_flags
+
+DATA = flags.DEFINE_string("data", "tfds:cifar10:train", "Class folders, an .npz file, or tfds:NAME[:SPLIT].")
+TEST_DATA = flags.DEFINE_string("test_data", "tfds:cifar10:test", "The data that measures accuracy.")
+JOBS = flags.DEFINE_integer("jobs", 1, "The jobs of an array. They only measure; run it once more to draw.", 1)
+JOB = flags.DEFINE_integer("job", 0, "Which of them this is.", 0)
+PAPER = PaperFlags("capacity", EXPERIMENTS, __name__)
+define_flags(StudySettings, __name__)
+
+
+def measure() -> None:
+    settings = with_flags(PRESETS[PAPER.preset])
+    study = Study(settings, load_data(DATA.value), load_data(TEST_DATA.value), PAPER.work)
+    if conditions := conditions_of(PAPER.chosen):
+        study.run(conditions, JOB.value, JOBS.value)
+    if JOBS.value == 1:
+        PAPER.write(study, dataclasses.asdict(settings))
+
+
+if __name__ == "__main__":
+    launch(lambda: PAPER.run(measure))

@@ -1,0 +1,34 @@
+"""Measures and draws the HiWL paper's tables and figures. Run the same command again to resume.
+
+python -m experiments.hiwl_paper --experiment=table_3 --preset=cpu --data=domains [--train_data=photos]
+"""
+
+import dataclasses
+from pathlib import Path
+
+from absl import flags
+
+from experiments.paper_flags import PaperFlags
+from hiwl_jax.reproduction.catalogue import EXPERIMENTS
+from hiwl_jax.reproduction.presets import PRESETS, StudySettings
+from hiwl_jax.reproduction.study import DOMAINS, Study
+from watermark_common.launch import define_flags, launch, with_flags
+
+DATA = flags.DEFINE_string("data", None, f"A folder with test pictures in each of {', '.join(DOMAINS)}.")
+TRAIN_DATA = flags.DEFINE_string("train_data", None, "For Table 8: a folder of pictures, or tfds:NAME[:SPLIT].")
+PAPER = PaperFlags("hiwl", EXPERIMENTS, __name__)
+define_flags(StudySettings, __name__)
+
+
+def measure() -> None:
+    settings = with_flags(PRESETS[PAPER.preset])
+    if DATA.value is None:
+        raise ValueError(f"Pass --data: a folder with test pictures in each of {', '.join(DOMAINS)}.")
+    if TRAIN_DATA.value is None and ("table_8" in PAPER.chosen or not settings.model):
+        raise ValueError("This trains models; pass the pictures to train on as --train_data.")
+    study = Study(settings, Path(DATA.value).expanduser(), TRAIN_DATA.value or "", PAPER.work)
+    PAPER.write(study, dataclasses.asdict(settings))
+
+
+if __name__ == "__main__":
+    launch(lambda: PAPER.run(measure))

@@ -1,0 +1,77 @@
+"""Long measurements that resume: each finished part is kept as JSON, with where it ran and for how long."""
+
+import importlib.metadata
+import json
+import platform
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from watermark_common.files import write_new
+from watermark_common.threads import count_cores
+
+_PACKAGES = "hiwl-jax", "jax", "jaxlib", "flax", "optax", "numpy", "opencv-python-headless", "pillow"
+
+
+def claim_folder(folder: Path, settings: dict[str, Any]) -> None:
+    """What a folder keeps counts only for the very same job."""
+    path = folder / "settings.json"
+    if not path.exists():
+        write_new(path, json.dumps(settings, indent=1).encode(), overwrite=True)  # Jobs of an array may race.
+    kept = json.loads(path.read_bytes())
+    if changed := [name for name, value in json.loads(json.dumps(settings)).items() if kept.get(name) != value]:
+        raise ValueError(f"{folder} holds a run with another {changed[0]}; use a new folder.")
+
+
+def kept(path: Path | None, measure: Callable[[], Any]) -> Any:
+    """The JSON at `path`, which `measure` makes if it is not there yet."""
+    if path is not None and path.exists():
+        return json.loads(path.read_bytes())
+    text = json.dumps(measure())
+    if path is not None:
+        write_new(path, text.encode(), overwrite=True)
+    return json.loads(text)
+
+
+def describe_machine() -> dict[str, Any]:
+    cpu_info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else None
+    return {
+        "processor": named[1] if named else platform.machine(),
+        "cores": count_cores(),
+        "devices": [device.device_kind for device in jax.devices()],
+        "versions": {"python": platform.python_version()} | {x: importlib.metadata.version(x) for x in _PACKAGES},
+    }
+
+
+class Ledger:
+    """The parts of one job, which `settings` describe."""
+
+    def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
+        claim_folder(folder, settings)
+        self.folder = folder
+        self._used: dict[str, dict[str, Any]] = {}
+
+    def has(self, name: str) -> bool:
+        return (self.folder / f"{name}.json").exists()
+
+    def keep(self, name: str, measure: Callable[[], Any]) -> Any:
+        def timed() -> dict[str, Any]:
+            start = time.monotonic()
+            return {"value": measure(), "seconds": time.monotonic() - start, "machine": describe_machine()}
+
+        self._used[name] = kept(self.folder / f"{name}.json", timed)
+        return self._used[name]["value"]
+
+    def settle(self) -> dict[str, Any]:
+        """The machines and time behind the parts that were asked for since the last call."""
+        parts, self._used = self._used.values(), {}
+        machines = {json.dumps(part["machine"]): part["machine"] for part in parts}
+        return {
+            "machines": list(machines.values()) or [describe_machine()],
+            "seconds": round(sum(part["seconds"] for part in parts)),
+        }
