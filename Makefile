@@ -12,7 +12,7 @@ demo: $(VENV)/.installed output/coffee.jpg output/demo.key
 	$(BIN)/capacity demo
 
 test: $(VENV)/.installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 test-pretrained: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable ".[perceptual]"

@@ -5,13 +5,12 @@ python benchmarks/capacity.py --checkpoint=runs/cifar --data=tfds:cifar10:train 
 """
 
 import math
-import resource
 
 import jax
 import numpy as np
 import torch
 from absl import flags
-from timing import milliseconds
+from timing import milliseconds, peak_gigabytes
 from torch import nn
 
 import capacity_jax
@@ -97,9 +96,7 @@ def main() -> None:
             clean = Classifier(network.apply, jax.jit(network.init)(jax.random.key(0), data.sample / 255))
         options = {"length": 2048, "generator": capacity_jax.GeneratorSettings()}
         time = milliseconds(lambda: capacity_jax.keygen(clean, data, "benchmark", FIT.value, **options), repeats=0)  # type: ignore[arg-type]
-        print(
-            f"{time / 1e3:.0f} s, and {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB at the peak"
-        )
+        print(f"{time / 1e3:.0f} s, and {peak_gigabytes():.2f} GB at the peak")
         return
     with torch.no_grad():
         np.testing.assert_allclose(TorchResNet(clean)(test.inputs[:9]), clean.logits(test.inputs[:9]), atol=1e-3)

@@ -99,7 +99,7 @@ def _add_estimate(command: argparse.ArgumentParser) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = Parser(prog="capacity", description="Watermarks in neural networks, with verdicts that hold up.")
-    commands = parser.add_subparsers(required=True, dest="command")
+    commands = parser.add_commands()
 
     def add(name: str, description: str) -> argparse.ArgumentParser:
         return add_command(commands, on_demand("capacity_jax.commands", name), description)

@@ -3,22 +3,21 @@
 import argparse
 import dataclasses
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 
 import capacity_jax
-from capacity_jax.classifiers.classifier import Classifier
 from capacity_jax.classifiers.data import Data
 from capacity_jax.classifiers.loading import import_callable, load_model, save_model
-from capacity_jax.classifiers.wiring import trace_wiring
 from capacity_jax.estimation.curves import paired_drop
 from capacity_jax.ownership.identity import show
 from capacity_jax.ownership.key import Key
-from capacity_jax.ownership.key_file import refuse_existing_key
 from capacity_jax.ownership.verdict import CONDITION
 from capacity_jax.settings import AttackSettings, EmbedSettings, GeneratorSettings
 from watermark_common.files import refuse_used_folder
+from watermark_common.keys import read_ascii, refuse_existing_key
 from watermark_common.terminal import NOT_FOUND, read_settings, say
 
 _EXAMPLES_COMPARED = 1000
@@ -52,17 +51,6 @@ def keygen(options: argparse.Namespace) -> int:
     return 0
 
 
-def _without_unused(model: Classifier, data: Data) -> Classifier:
-    """A training state's optimiser or averaged weights could give a thief the unmarked model."""
-    if not isinstance(model.params, dict):
-        return model
-    used = {name.partition("/")[0] for name in trace_wiring(model, data.sample).order}
-    unused = sorted({name.partition("/")[0] for name in model.kernels} - used)
-    if unused:
-        say(f"Left out what the model does not use: {', '.join(unused)}.")
-    return model.replace(params={part: tree for part, tree in model.params.items() if part not in unused})
-
-
 def embed(options: argparse.Namespace) -> int:
     refuse_used_folder(options.output)
     key, settings = Key.load(options.key), read_settings(options, EmbedSettings)
@@ -70,7 +58,7 @@ def embed(options: argparse.Namespace) -> int:
     test = _data(options.test_data, options, key) if options.test_data else None
     labels = test and test.require_labels(clean.count_classes(test.sample))
     marked = capacity_jax.embed(clean, key, data, settings, progress=True)
-    save_model(_without_unused(marked, data), options.output)
+    save_model(marked, options.output)
     verdict = capacity_jax.verify(key, load_model(options.output, clean.apply), key.commitment)
     say(f"Wrote {options.output}, which reads back with {verdict.errors} errors in {verdict.length} bits.")
     inputs = (test or data.draw(_EXAMPLES_COMPARED, np.random.default_rng(0))).inputs
@@ -83,10 +71,8 @@ def embed(options: argparse.Namespace) -> int:
 
 
 def _commitment(text_or_path: str) -> str:
-    if "capacity-commitment" in text_or_path or not Path(text_or_path).is_file():
-        return text_or_path
-    with Path(text_or_path).open("rb") as file:  # It is ASCII, so dropping zeros also reads a Windows shell's UTF-16.
-        return file.read(_LONGEST_ANNOUNCEMENT).replace(b"\0", b"").decode("ascii", "ignore")
+    is_text = re.search(r"^\s*[0-9a-f]{64}\s*$|capacity-commitment-\d+:", text_or_path, re.IGNORECASE)
+    return text_or_path if is_text else read_ascii(Path(text_or_path), _LONGEST_ANNOUNCEMENT)
 
 
 def verify(options: argparse.Namespace) -> int:

@@ -46,7 +46,7 @@ def run_demo(folder: Path) -> Iterator[str]:
     data, test = load_digits()
 
     def accuracy(model: Classifier) -> str:
-        return f"{np.mean(model.predict(test.inputs) == test.labels):.1%} accurate"
+        return f"{test.right(model).mean():.1%} accurate"
 
     clean = train_on_digits(data, seed=0)
     yield f"1. Trained a classifier of handwritten digits: {accuracy(clean)}."

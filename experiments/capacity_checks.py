@@ -30,8 +30,8 @@ def main() -> None:
     output = Path(OUTPUT.value)
     if CHECK.value in _ON_MARKS:
         given = load_model(CHECKPOINT.value, MODEL.value), load_data(DATA.value), load_data(TEST_DATA.value)
-        trials = (marks.Trial(*given, scheme, output / scheme, SEEDS.value) for scheme in CHOSEN.value)
-        record = {trial.scheme: _ON_MARKS[CHECK.value](trial) for trial in trials}
+        subjects = (marks.Subject(*given, scheme, output / scheme, SEEDS.value) for scheme in CHOSEN.value)
+        record = {each.scheme: _ON_MARKS[CHECK.value](each) for each in subjects}
     else:
         record = count_false_claims(CHOSEN.value, PAIRS.value)
     output.mkdir(parents=True, exist_ok=True)

@@ -5,19 +5,18 @@ python -m experiments.capacity_train --data=tfds:cifar10:train --test_data=tfds:
 
 from pathlib import Path
 
-import numpy as np
 from absl import flags
 
-from capacity_jax import ResNet50, SmallResNet, load_data
+from capacity_jax import load_data
+from capacity_jax.classifiers.networks import NETWORKS
 from capacity_jax.classifiers.training import train_classifier
 from capacity_jax.settings import TrainingSettings
 from watermark_common.launch import define_cluster_flags, define_flags, join_cluster, launch, with_flags
 
-_NETWORKS = {"small": SmallResNet, "resnet50": ResNet50}
 DATA = flags.DEFINE_string("data", None, "Class folders, an .npz file, or tfds:NAME[:SPLIT].", required=True)
 TEST_DATA = flags.DEFINE_string("test_data", None, "Data on which to report the accuracy.", required=True)
 OUTPUT = flags.DEFINE_string("output", None, "The folder for checkpoints.", required=True)
-NETWORK = flags.DEFINE_enum("network", "small", list(_NETWORKS), "The architecture.")
+NETWORK = flags.DEFINE_enum("network", "small", list(NETWORKS), "The architecture.")
 define_flags(TrainingSettings, __name__)
 define_cluster_flags(__name__)
 
@@ -25,10 +24,12 @@ define_cluster_flags(__name__)
 def main() -> None:
     join_cluster()
     data, test = load_data(DATA.value), load_data(TEST_DATA.value)
-    network = _NETWORKS[NETWORK.value](int(data.require_labels().max()) + 1)
-    labels = test.require_labels(network.classes)
-    model = train_classifier(network, data, with_flags(TrainingSettings()), Path(OUTPUT.value), progress=True)
-    print(f"Test accuracy is {np.mean(model.predict(test.inputs) == labels):.2%}.")
+    network = NETWORKS[NETWORK.value](data.count_classes())
+    test.require_labels(data.count_classes())  # Before the long work.
+    model = train_classifier(
+        network, data, with_flags(TrainingSettings()), Path(OUTPUT.value).expanduser(), progress=True
+    )
+    print(f"Test accuracy is {test.right(model).mean():.2%}.")
 
 
 if __name__ == "__main__":

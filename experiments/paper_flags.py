@@ -11,7 +11,8 @@ from watermark_common.results import Experiment, draw_result, write_result
 
 class PaperFlags:
     def __init__(self, paper: str, experiments: dict[str, Experiment], module_name: str) -> None:
-        self._paper, self._experiments, own = paper, experiments, {"module_name": module_name}
+        self._paper, self._experiments = paper, experiments
+        own: dict[str, Any] = {"module_name": module_name}
         names, presets = list(experiments), ["smoke", "cpu", "paper"]
         flags.DEFINE_multi_enum("experiment", names, names, "A table or figure; may be repeated.", **own)
         flags.DEFINE_enum("preset", "cpu", presets, "The settings that other flags override.", **own)

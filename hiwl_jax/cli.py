@@ -34,7 +34,7 @@ def _add_embed(embed: argparse.ArgumentParser) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = Parser(prog="hiwl", description="Invisible watermarks that survive sharing, cropping and rotation.")
-    commands = parser.add_subparsers(required=True, dest="command")
+    commands = parser.add_commands()
 
     def add(name: str, description: str) -> argparse.ArgumentParser:
         return add_command(commands, on_demand("hiwl_jax.commands", name), description)

@@ -1,4 +1,5 @@
 import importlib
+import os
 
 import jax
 import numpy as np
@@ -8,10 +9,15 @@ from skimage import data
 
 import hiwl_jax
 
+# For the workers and the processes that they start. Spinning BLAS threads would starve the others.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def compile_once(tmp_path_factory):
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    jax.config.update("jax_compilation_cache_dir", str(shared / "compiled"))
 
 
 @pytest.fixture(autouse=True)

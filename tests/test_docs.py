@@ -3,6 +3,8 @@ import re
 import tempfile
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 from matplotlib import pyplot
 
@@ -26,3 +28,19 @@ def test_the_notebook_runs_and_draws(name, tmp_path, monkeypatch):
             exec(code, names)
     assert pyplot.gca().has_data()
     pyplot.close("all")
+
+
+def test_orbax_alone_reads_a_checkpoint_as_documented(model):
+    (example,) = re.findall(r"```python\n(.*?)```", (DOCS / "format.md").read_text("utf-8"), re.DOTALL)
+    exec(example.replace("/absolute/path/to/run", str(DOCS.parent / "hiwl_jax/weights/hiwl-128")), names := {})
+    jax.tree.map(np.testing.assert_array_equal, names["params"], model.params)
+
+
+def test_every_link_leads_somewhere():
+    for page in (*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")):
+        for path, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / (path or page.name)
+            assert target.exists(), (page.name, path)
+            if heading:
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+                assert heading in [title.replace(" ", "-") for title in titles], (page.name, heading)

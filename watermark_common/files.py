@@ -1,4 +1,4 @@
-"""Writing files and folders whole or not at all, and never over others unless told to."""
+"""Finding files, and writing files and folders whole or not at all, over others only when told to."""
 
 import contextlib
 import os
@@ -6,6 +6,24 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+
+
+def walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Files at any depth, in order. Hidden ones, such as macOS's `._` companions, are left out.
+
+    Links are followed, except into the folders in `seen`, to which each one that is entered is added.
+    """
+    seen.add(folder.resolve())
+    try:
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    except OSError:
+        yield folder  # Opening it will give the cause.
+        return
+    for entry in entries:
+        if not entry.is_dir():
+            yield from [entry] * (entry.is_file() or entry.is_symlink())
+        elif entry.resolve() not in seen:
+            yield from walk(entry, seen)
 
 
 def _partial_name(path: Path) -> Path:

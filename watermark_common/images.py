@@ -1,10 +1,11 @@
 """Finding and decoding picture files."""
 
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+
+from watermark_common.files import walk
 
 _DECODERS = "JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF"
 # HEIC is listed so that such a file is reported, and not passed over as if the folder were done.
@@ -12,31 +13,13 @@ _SUFFIXES = {".avif", ".bmp", ".gif", ".heic", ".heif", ".jpeg", ".jpg", ".png",
 
 
 def list_images(folder: Path) -> list[Path]:
-    """All pictures at any depth, in a fixed order. Hidden files, such as macOS's `._` companions, are left out."""
+    """All pictures at any depth, in a fixed order. A folder that cannot be opened is listed, to fail when read."""
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is not a folder; expected a folder of pictures.")
-    paths = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in _SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and path.is_file()
-    )
+    paths = [path for path in walk(folder, set()) if path.suffix.lower() in _SUFFIXES or path.is_dir()]
     if not paths:
         raise ValueError(f"{folder} holds no pictures; expected files ending in {', '.join(sorted(_SUFFIXES))}.")
     return paths
-
-
-def open_image(file: Path | IO[bytes]) -> Image.Image:
-    """Decodes a picture by its content. Its pixels stay as they are stored, whichever way up it displays."""
-    try:
-        with Image.open(file, formats=_DECODERS) as image:
-            image.load()
-            return image
-    except UnidentifiedImageError:
-        raise ValueError(f"Not a picture that can be decoded; expected an ordinary {', '.join(_DECODERS)}.") from None
-    except (OSError, SyntaxError, EOFError, ValueError, Image.DecompressionBombError) as error:
-        raise ValueError(f"Cannot read it: {getattr(error, 'strerror', None) or error}") from error
 
 
 def to_rgb(image: Image.Image) -> np.ndarray:
@@ -49,8 +32,11 @@ def to_rgb(image: Image.Image) -> np.ndarray:
 
 
 def read_image(path: Path) -> np.ndarray:
-    """The picture as a viewer shows it, upright."""
+    """The picture as a viewer shows it, upright. Its content tells its format."""
     try:
-        return to_rgb(ImageOps.exif_transpose(open_image(path)))
-    except ValueError as error:
-        raise ValueError(f"{str(path)!r}: {error}") from error
+        with Image.open(path, formats=_DECODERS) as image:
+            return to_rgb(ImageOps.exif_transpose(image))
+    except UnidentifiedImageError:
+        raise ValueError(f"{str(path)!r}: Not a picture; expected one of {', '.join(_DECODERS)}.") from None
+    except (OSError, SyntaxError, EOFError, ValueError, Image.DecompressionBombError) as error:
+        raise ValueError(f"{str(path)!r}: Cannot read it: {getattr(error, 'strerror', None) or error}") from error

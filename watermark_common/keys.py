@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from watermark_common.files import write_new
+
 KEY_BYTES = 32
 _PREFIX = "watermark-key-1:"
 _LONGEST_FILE = 4096
@@ -43,23 +45,32 @@ def strengthened(key: bytes) -> bytes:
     return key if len(key) >= KEY_BYTES else hashlib.scrypt(key, salt=_PREFIX.encode(), n=2**14, r=8, p=1, dklen=32)
 
 
+def refuse_existing_key(path: Path) -> None:
+    if os.path.lexists(path):
+        raise FileExistsError(f"{path} exists. Replacing a key would strand its marks, so choose a new name.")
+
+
+def write_key(path: Path, text: str) -> None:
+    """Writes a file that only its owner can read. It never replaces one."""
+    refuse_existing_key(path)
+    write_new(path, f"{text}\n".encode(), mode=0o600)
+
+
 def create_key_file(path: Path) -> None:
-    """Writes a new random key that only its owner can read. It never replaces a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            print(_PREFIX + secrets.token_hex(KEY_BYTES), file=file)
-    except FileExistsError:
-        raise FileExistsError(f"{path} exists. Replacing a key would strand its marks, so choose a new name.") from None
+    write_key(path, _PREFIX + secrets.token_hex(KEY_BYTES))
+
+
+def read_ascii(path: Path, most_bytes: int) -> str:
+    """A key or commitment is ASCII, so dropping all else also reads the UTF-16 that a Windows shell writes."""
+    with path.open("rb") as file:
+        return file.read(most_bytes).replace(b"\0", b"").decode("ascii", "ignore")
 
 
 def load_key(path: str | os.PathLike[str]) -> bytes:
     """Reads a key file. Spaces, line ends and byte-order marks around the key do not matter."""
     if re.search(rf"{_PREFIX}|^[0-9a-f]{{{2 * KEY_BYTES}}}$", str(path), re.IGNORECASE) and not Path(path).exists():
         raise ValueError("Got a key itself; expected the name of its file.")  # Any other error would repeat it.
-    with Path(path).open("rb") as file:
-        content = file.read(_LONGEST_FILE).replace(b"\0", b"")  # The key is ASCII, so this also reads UTF-16.
-    found = re.findall(rb"%s\s*([0-9a-f]{%d})\b" % (_PREFIX.encode(), 2 * KEY_BYTES), content, re.IGNORECASE)
+    found = re.findall(rf"{_PREFIX}\s*([0-9a-f]{{{2 * KEY_BYTES}}})\b", read_ascii(Path(path), _LONGEST_FILE).lower())
     if len(found) != 1:
         raise ValueError(f"{path} is not a key file; expected one line of {_PREFIX} and 64 hex digits, from keygen.")
-    return bytes.fromhex(found[0].decode())
+    return bytes.fromhex(found[0])

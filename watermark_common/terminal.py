@@ -31,7 +31,19 @@ def cause(error: Exception) -> str:
     return f"{error.strerror}: {error.filename}" if isinstance(error, OSError) and error.filename else str(error)
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> NoReturn:  # type: ignore[override]
+        import importlib.metadata  # It would double the time that --help takes.
+
+        say(f"{parser.prog} {importlib.metadata.version('hiwl-jax')}")
+        parser.exit()
+
+
 class Parser(argparse.ArgumentParser):
+    def add_commands(self) -> Any:
+        self.add_argument("--version", action=_Version, nargs=0, help="print the release and exit")
+        return self.add_subparsers(required=True, dest="command")
+
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message}. See {self.prog} --help.")
 

@@ -33,7 +33,7 @@ _LOSS_DRAWS = 200
 
 
 @dataclasses.dataclass(frozen=True)
-class Trial:
+class Subject:
     """One scheme's mark on a clean model, under a throwaway key. `folder` keeps it for later checks."""
 
     clean: Classifier
@@ -50,14 +50,11 @@ class Trial:
             save_model(embed(self.clean, key, self.data, progress=True), saved)
         return key, jax.device_put(load_model(saved, self.clean.apply))
 
-    def right(self, model: Classifier) -> np.ndarray:
-        return model.predict(self.test.inputs) == self.test.require_labels()
 
-
-def survival(trial: Trial) -> dict[str, Any]:
+def survival(subject: Subject) -> dict[str, Any]:
     """The mark's cost, and the verdict after each ordinary change."""
-    (key, marked), settings, rng = trial.mark(), AttackSettings(), np.random.default_rng(0)
-    held = trial.data.draw(round(settings.data_share * len(trial.data)), rng)
+    (key, marked), settings, rng = subject.mark(), AttackSettings(), np.random.default_rng(0)
+    held = subject.data.draw(round(settings.data_share * len(subject.data)), rng)
 
     def tuned(model: Classifier) -> Classifier:
         tuner = Tuner(model, held, settings.batch_size, rng)
@@ -74,12 +71,12 @@ def survival(trial: Trial) -> dict[str, Any]:
         "neurons pruned": pruned,
         "neurons pruned and fine-tuned": tuned(pruned),
     }
-    clean = trial.right(trial.clean)
-    record: dict[str, Any] = {"clean accuracy": clean.mean(), "cost": paired_drop(clean, trial.right(marked))}
+    clean = subject.test.right(subject.clean)
+    record: dict[str, Any] = {"clean accuracy": clean.mean(), "cost": paired_drop(clean, subject.test.right(marked))}
     for name, suspect in suspects.items():
         verdict = verify(key, suspect, key.commitment)
         outcome = {"errors": verdict.errors, "marked": verdict.marked, "decoded": verdict.recovered == key.identity}
-        record[name] = outcome | {"accuracy": trial.right(suspect).mean()}
+        record[name] = outcome | {"accuracy": subject.test.right(suspect).mean()}
     return record
 
 
@@ -90,27 +87,27 @@ def _tightness(found: Estimate) -> dict[str, Any]:
     return {"capacity": found.capacity(_COMPARED_DROP), "steps to zero": min(steps, default=None)}
 
 
-def keyed_attacks(trial: Trial) -> dict[str, Any]:
+def keyed_attacks(subject: Subject) -> dict[str, Any]:
     """The paper's attack beside ours, each at its best learning rate, at a drop of up to half a point."""
-    key, marked = trial.mark()
-    attacks, folder = ("adversarial-overwriting", "cheapest-bits"), trial.folder / "curves"
+    key, marked = subject.mark()
+    attacks, folder = ("adversarial-overwriting", "cheapest-bits"), subject.folder / "curves"
     found = estimate(
-        marked, key, trial.data, trial.test, attacks=attacks, seeds=trial.seeds, folder=folder, progress=True
+        marked, key, subject.data, subject.test, attacks=attacks, seeds=subject.seeds, folder=folder, progress=True
     )
     return {
         attack: [
             _tightness(
                 dataclasses.replace(found, curves=tuple(c for c in found.under([attack]).curves if c.seed == seed))
             )
-            for seed in range(trial.seeds)
+            for seed in range(subject.seeds)
         ]
         for attack in attacks
     }
 
 
-def theorem_5(trial: Trial) -> dict[str, Any]:
+def theorem_5(subject: Subject) -> dict[str, Any]:
     """The marked model's L_WM under weight noise, and under G fitted to it or, as keys hold it, to the clean model."""
-    key, marked = trial.mark()
+    key, marked = subject.mark()
     scheme, answers = key.scheme, key.scheme.answers(key.message)
     plain = scheme.all_logits(marked)
 
@@ -120,7 +117,7 @@ def theorem_5(trial: Trial) -> dict[str, Any]:
         return losses, float(np.sqrt(np.mean((scheme.bit_logits(logits) - scheme.bit_logits(plain)) ** 2)))
 
     noises: dict[str, Noise] = {"weight noise": WeightNoise(key.sigma)}
-    for name, model in (("G of the marked model", marked), ("G of the clean model", trial.clean)):
+    for name, model in (("G of the marked model", marked), ("G of the clean model", subject.clean)):
         noises[name] = fit_generator(scheme, model, key.sigma, GeneratorSettings(), progress=True)
     measured = {name: measure(noise) for name, noise in noises.items()}
     return {"unperturbed loss": float(scheme.loss(plain, answers))} | {

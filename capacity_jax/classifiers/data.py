@@ -96,6 +96,9 @@ class Data:
             )
         return self.labels
 
+    def count_classes(self) -> int:
+        return int(self.require_labels().max()) + 1
+
     def right(self, model: Classifier) -> np.ndarray:
         """Whether the model gives each example its label."""
         labels = self.require_labels(model.count_classes(self.sample))

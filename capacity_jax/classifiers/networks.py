@@ -1,6 +1,7 @@
 """Reference networks for 32 x 32 pictures. Both take floats in [0, 1], and run in inference mode by default."""
 
 import functools
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -50,3 +51,11 @@ class ResNet50(nn.Module):
                 branch = convolve(branch, 4 * width, 1, gain=0.1)
                 x = nn.relu(branch + (convolve(x, 4 * width, 1, stride) if block == 0 else x))
         return nn.Dense(self.classes)(jnp.mean(x, (1, 2)))
+
+
+NETWORKS: dict[str, Callable[[int], nn.Module]] = {
+    "tiny": functools.partial(SmallResNet, widths=(8, 16)),
+    "narrow": functools.partial(SmallResNet, widths=(16, 32, 64)),
+    "small": SmallResNet,
+    "resnet50": ResNet50,
+}

@@ -38,6 +38,10 @@ class _Draw(NamedTuple):
     mirrored: np.ndarray
 
 
+def _steps_per_epoch(data: Data, settings: TrainingSettings) -> int:
+    return max(len(data) // settings.batch_size, 1)
+
+
 def _draws(count: int, batch_size: int, settings: TrainingSettings) -> Iterator[_Draw]:
     for epoch in range(settings.epochs):
         rng = np.random.default_rng([settings.seed, epoch])
@@ -96,6 +100,20 @@ def _resume(folder: Path | None, record: dict[str, Any], fresh: _State) -> tuple
     return step, _State(variables, checkpoints.restore_tree(folder, "trainer", fresh.optimizer))
 
 
+def prepare(network: nn.Module, data: Data, settings: TrainingSettings) -> tuple[cluster.Replicas, _State]:
+    """The compiled step, and the state that it starts from."""
+    optimizer = _optimizer(settings, settings.epochs * _steps_per_epoch(data, settings))
+    variables = jax.jit(network.init)(jax.random.key(settings.seed), to_floats(data.sample))
+    replicas = cluster.Replicas(functools.partial(_step, network, optimizer, settings.bfloat16), jax.devices())
+    return replicas, _State(variables, optimizer.init(variables["params"]))
+
+
+def load_batches(data: Data, settings: TrainingSettings, first: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """This host's share of each step from `first` on, while threads load the next few."""
+    draws = itertools.islice(_draws(len(data), min(settings.batch_size, len(data)), settings), first, None)
+    return (future.result() for future in lazy_map(functools.partial(_load_share, data, settings.shift), draws))
+
+
 def train_classifier(
     network: nn.Module, data: Data, settings: TrainingSettings, folder: Path | None = None, *, progress: bool = False
 ) -> Classifier:
@@ -104,20 +122,14 @@ def train_classifier(
     batch_size = min(settings.batch_size, len(data))
     if batch_size % jax.device_count():
         raise ValueError(f"batch_size is {batch_size}; expected a multiple of the {jax.device_count()} devices.")
-    per_epoch = len(data) // batch_size
-    steps = settings.epochs * per_epoch
-    optimizer = _optimizer(settings, steps)
-    variables = jax.jit(network.init)(jax.random.key(settings.seed), to_floats(data.sample))
+    per_epoch, (replicas, state) = _steps_per_epoch(data, settings), prepare(network, data, settings)
     record = dataclasses.asdict(settings) | {"network": " ".join(repr(network).split()), "examples": len(data)}
-    first, state = _resume(folder, record, _State(variables, optimizer.init(variables["params"])))
-
-    replicas = cluster.Replicas(functools.partial(_step, network, optimizer, settings.bfloat16), jax.devices())
-    draws = itertools.islice(_draws(len(data), batch_size, settings), first, None)
-    batches = lazy_map(functools.partial(_load_share, data, settings.shift), draws)
+    first, state = _resume(folder, record, state)
+    steps, batches = settings.epochs * per_epoch, load_batches(data, settings, first)
     state, recent = replicas.place(state), []
     with cluster.termination() as is_ending, contextlib.closing(MetricsLog(folder, first)) as log:
         for done, batch in enumerate(tqdm(batches, "training", steps, initial=first, disable=not progress), first + 1):
-            state, metrics = replicas.run(state, batch.result())
+            state, metrics = replicas.run(state, batch)
             recent.append(metrics)
             if (ending := is_ending(done)) or done % per_epoch == 0:
                 means, recent = jax.tree.map(lambda *values: float(np.mean(values)), *replicas.fetch(recent)), []

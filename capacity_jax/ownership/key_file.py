@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from watermark_common.files import write_new
+from watermark_common.keys import write_key
 
 COMMITMENT_PREFIX = "capacity-commitment-1:"
 _FORMAT = "capacity-key-1"
@@ -46,13 +46,7 @@ def digest(claim: dict[str, Any]) -> bytes:
 
 
 def write(path: Path, record: dict[str, Any]) -> None:
-    refuse_existing_key(path)
-    write_new(path, json.dumps({"format": _FORMAT} | record, indent=1).encode(), mode=0o600)
-
-
-def refuse_existing_key(path: Path) -> None:
-    if path.exists() or path.is_symlink():
-        raise FileExistsError(f"{path} exists. Replacing a key would strand its marks, so choose a new name.")
+    write_key(path, json.dumps({"format": _FORMAT} | record, indent=1))
 
 
 def read(path: Path) -> dict[str, Any]:

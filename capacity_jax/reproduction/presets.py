@@ -1,20 +1,11 @@
 """The size of the study, from seconds to the published settings."""
 
 import dataclasses
-import functools
 from typing import Literal
 
-from capacity_jax.classifiers.networks import ResNet50, SmallResNet
 from capacity_jax.schemes import SCHEMES
 from capacity_jax.settings import AttackSettings, EmbedSettings, GeneratorSettings
 from watermark_common.settings import check_settings, parse_list, setting
-
-NETWORKS = {
-    "tiny": functools.partial(SmallResNet, widths=(8, 16)),
-    "narrow": functools.partial(SmallResNet, widths=(16, 32, 64)),
-    "small": SmallResNet,
-    "resnet50": ResNet50,
-}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -94,7 +85,7 @@ PRESETS = {
     ),
     "cpu": StudySettings(
         lengths="64,128,256",
-        repeats=2,
+        repeats=1,
         identity_bits=64,
         length_step=4,
         network="narrow",

@@ -1,10 +1,11 @@
 """Figures quoted from the paper: ResNet-50 and J = 1,024. None is 8,192 bits or more."""
 
+Table = dict[str, dict[int, tuple[float | None, ...]]]
 SCHEMES = "uchida", "stdm", "mtlsign", "content", "exponential", "frontier"
 IDENTITY_BITS = 1024
 
 # Tables 3(a) and 4(a): for each configuration and Δ in points, each scheme's minimal length.
-LENGTHS = {
+LENGTHS: Table = {
     "baseline": {
         1: (1600, 3900, 1300, 1500, 1800, 1450),
         2: (2100, None, 1600, 1900, 2800, 1850),
@@ -23,7 +24,7 @@ LENGTHS = {
 }
 
 # Tables 3(b) and 4(b): F at those lengths, in points.
-COSTS = {
+COSTS: Table = {
     "baseline": {
         1: (0.296, 0.376, 0.162, 0.130, 0.156, 0.124),
         2: (0.326, None, 0.199, 0.165, 0.243, 0.158),

@@ -12,11 +12,12 @@ from tqdm import tqdm
 
 from capacity_jax.classifiers.classifier import Classifier
 from capacity_jax.classifiers.data import Data
+from capacity_jax.classifiers.networks import NETWORKS
 from capacity_jax.classifiers.training import train_classifier
 from capacity_jax.estimation.curves import Curve, Estimate, paired_drop
 from capacity_jax.estimation.running import Trial
 from capacity_jax.reproduction.marks import Cell, Marks
-from capacity_jax.reproduction.presets import EXTENT, NETWORKS, StudySettings
+from capacity_jax.reproduction.presets import EXTENT, StudySettings
 from capacity_jax.settings import TrainingSettings
 from watermark_common.ledger import Ledger
 
@@ -47,7 +48,7 @@ class Study:
 
     @functools.cached_property
     def _clean(self) -> Classifier:
-        network = NETWORKS[self.settings.network](int(self._data.require_labels().max()) + 1)
+        network = NETWORKS[self.settings.network](self._data.count_classes())
         training = TrainingSettings(epochs=self.settings.epochs)
         return train_classifier(network, self._data, training, self.ledger.folder / "classifier", progress=True)
 

@@ -2,12 +2,12 @@
 
 import collections
 import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from hiwl_jax import formats
 from hiwl_jax.pictures.payload import Payload, frame, parse_identifier
+from watermark_common.files import walk
 from watermark_common.tables import read_table
 
 Picture = tuple[Path, Path]  # Its path, and its path within the input that held it.
@@ -40,21 +40,6 @@ def _may_be_picture(path: Path) -> bool:
         return True
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """Files at any depth, in order. Hidden ones, such as macOS's `._` companions, are left out."""
-    seen.add(folder.resolve())
-    try:
-        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
-    except OSError:
-        yield folder  # Opening it will give the cause.
-        return
-    for entry in entries:
-        if not entry.is_dir():
-            yield from [entry] * (entry.is_file() or entry.is_symlink())
-        elif entry.resolve() not in seen:
-            yield from _walk(entry, seen)
-
-
 def find_pictures(inputs: list[Path], skipped: Path | None = None) -> Found:
     """`skipped` is a folder not to enter."""
     pictures, others = [], 0
@@ -62,7 +47,7 @@ def find_pictures(inputs: list[Path], skipped: Path | None = None) -> Found:
         if not path.is_dir():
             pictures.append((path, Path(path.name)))
             continue
-        files = list(_walk(path, {skipped.resolve()} if skipped else set()))
+        files = list(walk(path, {skipped.resolve()} if skipped else set()))
         if not (chosen := [(file, file.relative_to(path)) for file in files if _may_be_picture(file)]):
             raise ValueError(f"{path} holds no pictures; expected {', '.join(formats.FORMATS)} files.")
         pictures += chosen

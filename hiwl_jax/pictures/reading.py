@@ -24,9 +24,7 @@ class Reading:
     public: bool | None = None  # Made with no key, so anyone could have written it.
     key_index: int | None = None  # Which of the keys it was made with.
     margin: float | None = None  # An estimate, in decibels, of the signal beyond what the code needs.
-    scale: float | None = (
-        None  # The pattern's size over that of a fresh mark on this picture: 2 after a half-width crop.
-    )
+    scale: float | None = None  # The pattern's size over a fresh mark's on this picture: 2 after a half-width crop.
     rotation: float | None = None  # Degrees clockwise, after any mirroring.
     mirrored: bool | None = None  # Left to right.
     region: frames.Box | None = None  # Left, top, right and bottom of the part that carries the mark, in pixels.

@@ -1,6 +1,7 @@
 """Each table and figure by name."""
 
 from functools import partial
+from typing import Any
 
 from hiwl_jax.reproduction import invisibility, published, robustness, sheets, stages, timing
 from watermark_common.results import Experiment, markdown
@@ -10,9 +11,14 @@ def _listing(label: str, measure: str, data: dict[str, float]) -> str:
     return markdown([label, measure], [[name, f"{value:.3f}"] for name, value in data.items()])
 
 
+def _domains_table(data: dict[str, Any]) -> str:
+    caption = "The table is of the real domains. Unless `show_data` is set, the pictures above are free stand-ins."
+    return f"{caption}\n\n{invisibility.quality_table('Domain', data)}"
+
+
 def _domains(title: str, *domains: str) -> Experiment:
     measure, sheet = partial(invisibility.measure_domains, domains), partial(sheets.draw_domains, domains)
-    return Experiment(title, measure, partial(invisibility.quality_table, "Domain"), sheet=sheet)
+    return Experiment(title, measure, _domains_table, sheet=sheet)
 
 
 EXPERIMENTS = {

@@ -35,10 +35,10 @@ _SHOWN = 4
 def _shown(study: Study, domain: str = "coco") -> np.ndarray:
     if study.settings.show_data:
         return study.covers(domain, _SHOWN)
-    from skimage import data, img_as_ubyte  # The `demo` extra.
+    from skimage import data, util  # The `demo` extra.
 
     size = (study.model().config.image_size,) * 2
-    pictures = (Image.fromarray(img_as_ubyte(getattr(data, name)())) for name in _FREE_PICTURES[domain])
+    pictures = (Image.fromarray(util.img_as_ubyte(getattr(data, name)())) for name in _FREE_PICTURES[domain])
     return np.stack([to_rgb(ImageOps.fit(picture, size)) for picture in pictures])
 
 
@@ -74,7 +74,9 @@ def measure_heatmaps(study: Study) -> float:
 
 def draw_heatmaps(study: Study) -> Image.Image:
     marked = _marked(study, _shown(study))
-    heats = (colormaps["inferno"](heat / heat.max(), bytes=True)[..., :3] for heat in _heatmaps(study, marked))
+    heats = (
+        colormaps["inferno"](heat / np.percentile(heat, 99), bytes=True)[..., :3] for heat in _heatmaps(study, marked)
+    )
     return contact_sheet([[("marked", image) for image in marked], [("gradient", heat) for heat in heats]])
 
 

@@ -31,14 +31,14 @@ STAGES = "stage-1", "stage-2", "both"
 class Case(NamedTuple):
     """`method` is OURS, a peer or one of STAGES. Its encoder `sees` the cover, or another picture of some domain."""
 
-    count: int
+    images: int
     method: str = OURS
     domain: str = "coco"
     sees: str = "grey"
     subtracted: Literal["nothing", "another-message", "the-same-message"] = "nothing"
 
     def __str__(self) -> str:
-        return f"{self.method}/{self.count}-{self.domain}-seeing-{self.sees}-less-{self.subtracted}"
+        return f"{self.method}/{self.images}-{self.domain}-seeing-{self.sees}-less-{self.subtracted}"
 
 
 class Sample(NamedTuple):
@@ -102,10 +102,10 @@ class Study:
         return random_messages(count, bits, self.settings.seed + offset)
 
     def _sample(self, case: Case) -> Sample:
-        method, covers = self.method(case.method), self.covers(case.domain, case.count, case.method)
+        method, covers = self.method(case.method), self.covers(case.domain, case.images, case.method)
         messages, references = self.messages(len(covers), case.method), covers
         if case.sees != "cover":
-            references = np.resize(np.roll(self.covers(case.sees, case.count, case.method), 1, 0), covers.shape)
+            references = np.resize(np.roll(self.covers(case.sees, case.images, case.method), 1, 0), covers.shape)
         marked = mark(method, covers, messages, references)
         if case.subtracted != "nothing":
             others = np.roll(covers, 2, 0)  # The attacker has one of these with and without its mark.

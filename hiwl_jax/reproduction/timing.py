@@ -60,7 +60,7 @@ def _measure(name: str, study: Study) -> dict[str, Any]:
 
 
 def measure(study: Study) -> dict[str, Any]:
-    data = {}
+    data: dict[str, Any] = {}
     for name in (OURS, *study.settings.peer_names):
         part = f"{name}/timing-{study.settings.timed_images}"
         data |= study.ledger.keep(part, functools.partial(_measure, name, study))

@@ -2,6 +2,7 @@ import json
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
@@ -40,7 +41,9 @@ def test_an_owner_marks_verifies_and_estimates(capacity):
     Path("published.txt").write_text(commitment, "utf-16")
     assert status == 0
     status, output, _ = capacity(f"embed --key my.key {MODEL} --checkpoint clean --output marked --test-data test.npz")
-    assert (status, sorted(load_model("marked").params)) == (0, ["batch_stats", "params"])
+    saved = load_model("marked").params
+    assert status == 0
+    jax.tree.map(np.testing.assert_array_equal, saved["averaged"], saved["params"])
     assert "0 errors in 128 bits" in output
     verify = "verify --key my.key --commitment published.txt --checkpoint"
     status, output, _ = capacity(f"{verify} marked --json --vote weights")
@@ -63,6 +66,7 @@ def test_an_owner_marks_verifies_and_estimates(capacity):
         (f"keygen new.key {MODEL} --checkpoint clean --identity A --model capacity_jax:SmallResNet", "does not run"),
         (f"keygen new.key {MODEL} --checkpoint clean --identity A --model no.such:thing", "Cannot load"),
         (f"{verify} marked --commitment {'0' * 64}", "does not match the commitment"),
+        (f"{verify} marked --commitment missing.txt", "No such file or directory: missing.txt"),
         (f"{verify} marked --key train.npz", "not a model key"),
         (f"{verify} marked --vote keys", "no generator"),
         (f"{verify} nowhere", "not a folder"),

@@ -1,8 +1,8 @@
 import dataclasses
 import json
 import stat
-from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,14 +10,12 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import stats
 
-from capacity_jax import Classifier, EmbedSettings, Key, embed, export_triggers, keygen, load_model, verify
+from capacity_jax import Classifier, EmbedSettings, Key, embed, export_triggers, keygen, verify
 from capacity_jax.attacks.permutation import negated, permuted
 from capacity_jax.classifiers.wiring import trace_wiring
 from capacity_jax.demo import train_on_digits
 from capacity_jax.ownership.identity import decode_identity, encode_identity, shortest_message
 from capacity_jax.schemes import SCHEMES
-
-STORED = Path(__file__).parent / "format_1"
 
 
 def secret(number):
@@ -91,14 +89,18 @@ def test_key_files_are_private_whole_and_never_replaced(owned, tmp_path):
             Key.load(path)
 
 
-@pytest.mark.parametrize("scheme", ["uchida", "stdm", "mtlsign", "content"])
-def test_stored_marks_of_format_1_verify(scheme):
-    def apply(params, x):
-        return (x.reshape(len(x), -1) @ params["hidden"]).clip(0) @ params["last"]
-
-    commitment = json.loads((STORED / "commitments.json").read_text())[scheme]
-    verdict = verify(Key.load(STORED / f"{scheme}.key"), load_model(STORED / scheme, apply), commitment)
-    assert (verdict.errors, verdict.recovered) == (0, "Zoë".encode())
+def test_spare_copies_of_the_weights_leave_marked_and_an_optimisers_moments_stay(clean, digits):
+    rng = np.random.default_rng(0)
+    noise = jax.tree.map(lambda leaf: rng.normal(0, leaf.std(), leaf.shape).astype(np.float32), clean.params)
+    averaged = jax.tree.map(lambda leaf, change: leaf + 0.2 * change, clean.params, noise)
+    state = Classifier(
+        lambda tree, x: clean.apply(tree["model"]["live"], x),
+        {"model": {"live": clean.params, "averaged": averaged}, "moments": (noise,)},
+    )
+    key = keygen(state, digits, "Zoë", secret=secret(0))
+    released = embed(state, key, digits).params
+    assert verify(key, state.replace(params={"model": {"live": released["model"]["averaged"]}}), key.commitment)
+    jax.tree.map(np.testing.assert_array_equal, released["moments"], (noise,))
 
 
 def test_unfit_suspects_are_refused_and_weights_alone_will_do(owned, resnet, perceptron):

@@ -69,3 +69,9 @@ def test_a_broken_file_is_named(photo_folder, tmp_path):
     (tmp_path / "cut.png").write_bytes((photo_folder / "0.png").read_bytes()[:500])
     with pytest.raises(ValueError, match=r"cut\.png"):
         read_image(tmp_path / "cut.png")
+
+
+def test_linked_folders_are_followed_once(photo_folder, tmp_path):
+    (tmp_path / "linked").symlink_to(photo_folder)
+    (tmp_path / "loop").symlink_to(tmp_path)
+    assert list_images(tmp_path) == [tmp_path / f"linked/{index}.png" for index in range(8)]

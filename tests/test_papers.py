@@ -1,0 +1,104 @@
+"""Both papers' `smoke` presets, and the results that are committed."""
+
+import dataclasses
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from capacity_jax.demo import load_digits
+from capacity_jax.reproduction import catalogue as capacity
+from capacity_jax.reproduction import presets as capacity_presets
+from capacity_jax.reproduction.study import Condition
+from capacity_jax.reproduction.study import Study as CapacityStudy
+from hiwl_jax.reproduction import catalogue as hiwl
+from hiwl_jax.reproduction import presets as hiwl_presets
+from hiwl_jax.reproduction import published
+from hiwl_jax.reproduction.study import DOMAINS, Case
+from hiwl_jax.reproduction.study import Study as HiwlStudy
+from watermark_common.results import draw_result
+
+RESULTS = Path(__file__).parent.parent / "results"
+PAPERS = {
+    "hiwl": (hiwl.EXPERIMENTS, hiwl_presets.PRESETS),
+    "capacity": (capacity.EXPERIMENTS, capacity_presets.PRESETS),
+}
+
+
+def launch(paper, folder, *flags):
+    command = [sys.executable, "-m", f"experiments.{paper}_paper", "--preset=smoke", *flags]
+    subprocess.run([*command, f"--work={folder}/work", f"--output={folder}/out"], check=True)
+    records = {name: json.loads((folder / f"out/{name}.json").read_text()) for name in PAPERS[paper][0]}
+    for name, record in records.items():
+        assert record["settings"] == dataclasses.asdict(PAPERS[paper][1]["smoke"])
+        assert record["machines"][0]["versions"]["jax"]
+        assert name.startswith("figure") == (folder / f"out/{name}.png").exists()
+    return {name: record["data"] for name, record in records.items()}
+
+
+@pytest.fixture(scope="module")
+def domains(photo_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("domains")
+    for domain in DOMAINS:
+        (folder / domain).symlink_to(photo_folder)
+    return folder
+
+
+def test_hiwl_smoke_draws_everything_from_three_different_runs(domains, tmp_path):
+    data = launch("hiwl", tmp_path, f"--data={domains}", f"--train_data={domains}")
+    logs = {name: (tmp_path / f"work/{name}/run/metrics.jsonl").read_text() for name in data["table_8"]}
+    stages = {name: [json.loads(line)["stage"] for line in log.splitlines()] for name, log in logs.items()}
+    assert stages == {"stage-1": [1], "stage-2": [2], "both": [1, 2]}
+    assert min(Image.open(tmp_path / "out/figure_6.png").size) > 3 * 32
+
+
+def test_subtracting_the_same_messages_residual_leaves_the_cover(domains, tmp_path):
+    study = HiwlStudy(dataclasses.replace(hiwl_presets.PRESETS["cpu"], peers=""), domains, "", tmp_path)
+    energy = {}
+    for subtracted in ("nothing", "the-same-message", "another-message"):
+        covers, marked, _ = study.sample(Case(8, subtracted=subtracted))
+        energy[subtracted] = np.mean((marked.astype(float) - covers) ** 2)
+    assert energy["the-same-message"] < 0.1 * energy["nothing"]
+    assert energy["another-message"] == pytest.approx(2 * energy["nothing"], rel=0.2)
+    with pytest.raises(ValueError, match="another model"):
+        HiwlStudy(dataclasses.replace(study.settings, model="photo"), domains, "", tmp_path)
+
+
+@pytest.mark.parametrize("table", [published.TABLE_3, published.TABLE_7])
+def test_quoted_rows_average_to_the_papers_own_means(table):
+    for row in table.values():
+        assert np.mean(list(row.values())[:18]) == pytest.approx(row["mean"], abs=0.1)
+
+
+def test_capacity_smoke_draws_everything_and_an_array_finishes_what_is_missing(tmp_path):
+    train, test = load_digits()
+    for name, each in (("train", train), ("test", test)):
+        np.savez(tmp_path / name, inputs=each.inputs, labels=each.labels)
+    data = launch("capacity", tmp_path, f"--data={tmp_path}/train.npz", f"--test_data={tmp_path}/test.npz")
+    for repeats in data["figure_5"]["uchida"]["64"].values():
+        for drops, capacities in repeats:
+            assert (drops, capacities) == (sorted(drops), sorted(capacities, reverse=True))
+
+    study = CapacityStudy(capacity_presets.PRESETS["smoke"], train, test, tmp_path / "work")
+    parts = [tmp_path / f"work/{cell}/{Condition()}.json" for cell in study.cells()]
+    before = [json.loads(part.read_text())["value"]["curves"] for part in parts]
+    for part in parts:
+        part.unlink()
+    for job in range(2):
+        study.run([Condition()], job, jobs=2)
+        assert [part.exists() for part in parts] == [True, job == 1]
+    assert [json.loads(part.read_text())["value"]["curves"] for part in parts] == before
+
+
+@pytest.mark.parametrize("paper", PAPERS)
+def test_each_committed_table_is_drawn_from_a_cpu_presets_json(paper, tmp_path):
+    (experiments, presets), folder = PAPERS[paper], shutil.copytree(RESULTS / paper, tmp_path / paper)
+    for name, experiment in experiments.items():
+        assert json.loads((folder / f"{name}.json").read_text())["settings"] == dataclasses.asdict(presets["cpu"])
+        if not experiment.plot:
+            assert draw_result(folder, name, experiment) == (RESULTS / paper / f"{name}.md").read_text("utf-8")
