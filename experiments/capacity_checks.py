@@ -4,7 +4,6 @@ python -m experiments.capacity_checks --check=survival --checkpoint=runs/cifar -
 """
 
 import json
-from pathlib import Path
 
 from absl import flags
 
@@ -12,7 +11,7 @@ from capacity_jax import load_data, load_model
 from capacity_jax.checks import marks
 from capacity_jax.checks.false_claims import count_false_claims
 from capacity_jax.schemes import SCHEMES
-from watermark_common.launch import launch
+from watermark_common.launch import launch, local_path
 
 _ON_MARKS = {check.__name__: check for check in (marks.survival, marks.keyed_attacks, marks.theorem_5)}
 CHECK = flags.DEFINE_enum("check", None, [*_ON_MARKS, "false_claims"], "What to measure.", required=True)
@@ -27,7 +26,7 @@ OUTPUT = flags.DEFINE_string("output", "runs/checks", "The folder for trial mark
 
 
 def main() -> None:
-    output = Path(OUTPUT.value)
+    output = local_path(OUTPUT.value)
     if CHECK.value in _ON_MARKS:
         given = load_model(CHECKPOINT.value, MODEL.value), load_data(DATA.value), load_data(TEST_DATA.value)
         subjects = (marks.Subject(*given, scheme, output / scheme, SEEDS.value) for scheme in CHOSEN.value)

@@ -3,15 +3,13 @@
 python -m experiments.capacity_train --data=tfds:cifar10:train --test_data=tfds:cifar10:test --output=runs/cifar
 """
 
-from pathlib import Path
-
 from absl import flags
 
 from capacity_jax import load_data
 from capacity_jax.classifiers.networks import NETWORKS
 from capacity_jax.classifiers.training import train_classifier
 from capacity_jax.settings import TrainingSettings
-from watermark_common.launch import define_cluster_flags, define_flags, join_cluster, launch, with_flags
+from watermark_common.launch import define_cluster_flags, define_flags, join_cluster, launch, local_path, with_flags
 
 DATA = flags.DEFINE_string("data", None, "Class folders, an .npz file, or tfds:NAME[:SPLIT].", required=True)
 TEST_DATA = flags.DEFINE_string("test_data", None, "Data on which to report the accuracy.", required=True)
@@ -26,9 +24,7 @@ def main() -> None:
     data, test = load_data(DATA.value), load_data(TEST_DATA.value)
     network = NETWORKS[NETWORK.value](data.count_classes())
     test.require_labels(data.count_classes())  # Before the long work.
-    model = train_classifier(
-        network, data, with_flags(TrainingSettings()), Path(OUTPUT.value).expanduser(), progress=True
-    )
+    model = train_classifier(network, data, with_flags(TrainingSettings()), local_path(OUTPUT.value), progress=True)
     print(f"Test accuracy is {test.right(model).mean():.2%}.")
 
 

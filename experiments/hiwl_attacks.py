@@ -4,7 +4,6 @@ python -m experiments.hiwl_attacks --data=photos [--limit=24] [--size=384]
 """
 
 import json
-from pathlib import Path
 
 import numpy as np
 from absl import flags
@@ -12,7 +11,7 @@ from absl import flags
 import hiwl_jax
 from hiwl_jax.evaluation import load_covers
 from hiwl_jax.evaluation.attacks import measure_attacks
-from watermark_common.launch import launch
+from watermark_common.launch import launch, local_path
 
 DATA = flags.DEFINE_string("data", None, "A folder of pictures.", required=True)
 MODEL = flags.DEFINE_string("model", "photo", "A shipped name or a checkpoint folder.")
@@ -22,7 +21,7 @@ SEED = flags.DEFINE_integer("seed", 0, "Seeds the key.", lower_bound=0)
 
 
 def main() -> None:
-    covers = load_covers(Path(DATA.value).expanduser(), SIZE.value, LIMIT.value)
+    covers = load_covers(local_path(DATA.value), SIZE.value, LIMIT.value)
     key = np.random.default_rng(SEED.value).bytes(32)
     print(json.dumps(measure_attacks(hiwl_jax.load(MODEL.value), key, covers), indent=1))
 

@@ -3,8 +3,6 @@
 python -m experiments.hiwl_demo [--photo=FILE] [--output=output/demo.png]
 """
 
-from pathlib import Path
-
 import cv2
 import numpy as np
 from absl import flags
@@ -15,7 +13,7 @@ from hiwl_jax.evaluation.edits import Trial
 from hiwl_jax.evaluation.report import amplified_residual
 from hiwl_jax.pixels import crop
 from watermark_common.images import read_image
-from watermark_common.launch import launch
+from watermark_common.launch import launch, local_path
 
 PHOTO = flags.DEFINE_string("photo", None, "Your own picture, in place of NASA's portrait of Eileen Collins.")
 OUTPUT = flags.DEFINE_string("output", "output/demo.png", "Where to draw the result.")
@@ -31,7 +29,7 @@ def main() -> None:
     from skimage import data  # The `demo` extra. Both photos are in the public domain or CC0.
 
     model, bits = hiwl_jax.load("hiwl-128"), np.unpackbits(np.frombuffer(_MESSAGE, np.uint8))
-    photo = read_image(Path(PHOTO.value).expanduser()) if PHOTO.value else data.astronaut()[:280, 80:360]
+    photo = read_image(local_path(PHOTO.value)) if PHOTO.value else data.astronaut()[:280, 80:360]
     cover, other = (_shrunken(each, model.config.image_size) for each in (photo, data.coffee()))
     marked = hiwl_jax.add_residual(cover[None], model.residual(bits))[0]
 
@@ -44,7 +42,7 @@ def main() -> None:
         print(f"  {name:14} {score}  {np.packbits(read).tobytes()!r}")
         cells.append((f"{name.replace('_', ' ')}: {score}", image))
 
-    output = Path(OUTPUT.value).expanduser()
+    output = local_path(OUTPUT.value)
     output.parent.mkdir(parents=True, exist_ok=True)
     contact_sheet([cells[:5], cells[5:]], zoom=2).save(output)
     print(f"Drew {output}")

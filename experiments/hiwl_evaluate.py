@@ -4,13 +4,12 @@ python -m experiments.hiwl_evaluate --data=photos [--model=hiwl-128] [--lpips] [
 """
 
 import math
-from pathlib import Path
 
 from absl import flags
 
 import hiwl_jax
 from hiwl_jax.evaluation import SUITES, evaluate, format_table, load_covers, mark, random_messages, write_report
-from watermark_common.launch import launch
+from watermark_common.launch import launch, local_path
 
 MODES = "single-shot", "latent"
 DATA = flags.DEFINE_string("data", None, "A folder of pictures.", required=True)
@@ -29,8 +28,8 @@ flags.register_validator(STRENGTH, lambda strength: 0 < strength < math.inf, "ex
 
 
 def main() -> None:
-    model, output = hiwl_jax.load(MODEL.value), Path(OUTPUT.value).expanduser()
-    covers = load_covers(Path(DATA.value).expanduser(), model.config.image_size, LIMIT.value)
+    model, output = hiwl_jax.load(MODEL.value), local_path(OUTPUT.value)
+    covers = load_covers(local_path(DATA.value), model.config.image_size, LIMIT.value)
     messages = random_messages(len(covers), model.config.bits, SEED.value)
     references = {"single-shot": None, "latent": covers}
     marked = {mode: mark(model, covers, messages, references[mode], STRENGTH.value) for mode in MODE_NAMES.value}

@@ -4,7 +4,6 @@ python -m experiments.hiwl_paper --experiment=table_3 --preset=cpu --data=domain
 """
 
 import dataclasses
-from pathlib import Path
 
 from absl import flags
 
@@ -12,7 +11,7 @@ from experiments.paper_flags import PaperFlags
 from hiwl_jax.reproduction.catalogue import EXPERIMENTS
 from hiwl_jax.reproduction.presets import PRESETS, StudySettings
 from hiwl_jax.reproduction.study import DOMAINS, Study
-from watermark_common.launch import define_flags, launch, with_flags
+from watermark_common.launch import define_flags, launch, local_path, with_flags
 
 DATA = flags.DEFINE_string("data", None, f"A folder with test pictures in each of {', '.join(DOMAINS)}.")
 TRAIN_DATA = flags.DEFINE_string("train_data", None, "For Table 8: a folder of pictures, or tfds:NAME[:SPLIT].")
@@ -26,7 +25,7 @@ def measure() -> None:
         raise ValueError(f"Pass --data: a folder with test pictures in each of {', '.join(DOMAINS)}.")
     if TRAIN_DATA.value is None and ("table_8" in PAPER.chosen or not settings.model):
         raise ValueError("This trains models; pass the pictures to train on as --train_data.")
-    study = Study(settings, Path(DATA.value).expanduser(), TRAIN_DATA.value or "", PAPER.work)
+    study = Study(settings, local_path(DATA.value), TRAIN_DATA.value or "", PAPER.work)
     PAPER.write(study, dataclasses.asdict(settings))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from absl import flags
 
+from watermark_common.launch import local_path
 from watermark_common.results import Experiment, draw_result, write_result
 
 
@@ -30,11 +31,11 @@ class PaperFlags:
 
     @property
     def work(self) -> Path:
-        return Path(flags.FLAGS.work or f"runs/{self._paper}-{self.preset}").expanduser()
+        return local_path(flags.FLAGS.work or f"runs/{self._paper}-{self.preset}")
 
     @property
     def _output(self) -> Path:
-        return Path(flags.FLAGS.output or f"output/{self._paper}-{self.preset}").expanduser()
+        return local_path(flags.FLAGS.output or f"output/{self._paper}-{self.preset}")
 
     def _draw(self, name: str) -> None:
         print(draw_result(self._output, name, self._experiments[name]), flush=True)

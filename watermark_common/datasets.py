@@ -16,6 +16,10 @@ def open_tfds(name: str) -> Any:
             records = tfds.data_source(dataset, split=split or "train")
         except tfds.core.registered.DatasetNotFoundError as error:
             raise ValueError(f"TFDS has no data set {dataset!r}; expected its name or its prepared folder.") from error
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError(
+                f"TFDS needs {error.name} to prepare {dataset} the first time; pip install it, or pass a folder."
+            ) from error
     if "image" not in records[0]:
         raise ValueError(f"{dataset} has the features {', '.join(records[0])}; expected one named 'image'.")
     return records

@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from absl import app, flags, logging
@@ -29,6 +30,13 @@ def with_flags(settings: Settings) -> Settings:
     return dataclasses.replace(settings, **{name: value for name, value in given.items() if value is not None})  # type: ignore[type-var]
 
 
+def local_path(text: str) -> Path:
+    """`Path` would turn gs://bucket into a local folder named gs:, which goes when the machine does."""
+    if "://" in text:
+        raise ValueError(f"Got {text}; expected a path on this machine. Mount the bucket first, as gcsfuse does.")
+    return Path(text).expanduser()
+
+
 def define_cluster_flags(module_name: str) -> None:
     flags.DEFINE_bool(
         "distributed", False, "Join the other hosts of a Slurm job or TPU slice.", module_name=module_name
@@ -42,6 +50,8 @@ def join_cluster() -> None:
     """Call it before any other use of JAX."""
     import jax
 
+    # JAX's own handler would swallow a SIGTERM that comes before training starts.
+    jax.config.update("jax_enable_preemption_service", False)
     given = flags.FLAGS
     if given.coordinator:
         # JAX would otherwise listen on every interface, and may ask a cloud's metadata host what cluster this is.

@@ -128,11 +128,12 @@ def test_bfloat16_convolves_in_it_and_keeps_float32_weights(architecture, crops)
     assert {leaf.dtype for leaf in jax.tree.leaves(state.params)} == {np.dtype("float32")}
 
 
-def test_the_launcher_reports_bad_input_in_one_line(tmp_path):
-    command = [sys.executable, "-m", "experiments.hiwl_train", f"--data={tmp_path}", f"--output={tmp_path}/run"]
-    result = subprocess.run(command, capture_output=True, text=True)
+@pytest.mark.parametrize(("output", "message"), [("run", ". holds no pictures"), ("gs://bucket/run", "Got gs://")])
+def test_the_launcher_reports_bad_input_in_one_line(tmp_path, output, message):
+    command = [sys.executable, "-m", "experiments.hiwl_train", "--data=.", f"--output={output}"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert result.returncode == 2
-    assert result.stderr.splitlines()[-1].startswith(f"error: {tmp_path} holds no pictures")
+    assert result.stderr.splitlines()[-1].startswith(f"error: {message}")
     assert "Traceback" not in result.stderr
 
 
