@@ -28,7 +28,7 @@ _ATTACKS = "fine-tuning", "neuron-pruning", "weight-pruning", "adversarial-overw
 def load_digits() -> tuple[Data, Data]:
     """Training and test sets of 8 x 8 grey pictures."""
     if importlib.util.find_spec("sklearn") is None:
-        raise ModuleNotFoundError('The digits come with scikit-learn: install the extra with pip install ".[demo]".')
+        raise ModuleNotFoundError('The digits come with scikit-learn: pip install "hiwl-jax[demo]".')
     from sklearn import datasets
 
     digits = datasets.load_digits()

@@ -9,9 +9,7 @@ import numpy as np
 def require_perceptual_extra() -> None:
     for module in ("huggingface_hub", "safetensors", "lpips", "torch"):
         if importlib.util.find_spec(module) is None:
-            raise ModuleNotFoundError(
-                f'LPIPS and FID need {module}: install the extra with pip install ".[perceptual]".'
-            )
+            raise ModuleNotFoundError(f'LPIPS and FID need {module}: pip install "hiwl-jax[perceptual]".')
 
 
 def download_weights(name: str) -> dict[str, np.ndarray]:

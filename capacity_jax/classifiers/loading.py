@@ -1,6 +1,7 @@
 """An owner's own model: its code from an import path, and its weights from any Orbax checkpoint."""
 
 import dataclasses
+import inspect
 import os
 import pkgutil
 import re
@@ -17,6 +18,8 @@ from capacity_jax.classifiers.classifier import Classifier
 from watermark_common.checkpoints import forget_paths
 from watermark_common.files import new_folder
 
+_INFERENCE = {"train": False, "training": False, "is_training": False, "deterministic": True}
+
 
 def import_callable(path: str) -> Callable[..., Any]:
     """The function or Flax module at `package.module:name`."""
@@ -32,13 +35,15 @@ def import_callable(path: str) -> Callable[..., Any]:
 
 @dataclasses.dataclass(frozen=True)
 class _FlaxApply:
-    """Runs a module on its variables, its bare parameters, or a training state that holds them."""
+    """Runs a module in inference mode, on its variables, its bare parameters, or a training state that holds them."""
 
     module: nn.Module
 
     def __call__(self, tree: dict[str, Any], inputs: jax.Array) -> Any:
         variables = tree if "params" in tree else {"params": tree}
-        return self.module.apply({name: part for name, part in variables.items() if isinstance(part, dict)}, inputs)
+        collections = {name: part for name, part in variables.items() if isinstance(part, dict)}
+        switches = inspect.signature(self.module.__call__).parameters.keys() & _INFERENCE.keys()
+        return self.module.apply(collections, inputs, **{name: _INFERENCE[name] for name in switches})
 
 
 def _tree_folder(folder: Path) -> Path:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -147,18 +147,25 @@ class _Search:
                 return payload
         return None
 
-    def read(self, layout: Layout, key_index: int) -> Reading:
-        for lead, scores in itertools.islice(self._attempts(layout), MOST_DECODINGS):
+    def read(self, layout: Layout, key_index: int, decodings: int) -> Reading:
+        for lead, scores in itertools.islice(self._attempts(layout), decodings):
             if (payload := unseal(layout.key, scores)) is not None:
                 view = lead.view._replace(to_image=np.linalg.inv(self._to_reduced) @ lead.view.to_image)
                 return describe_find(self._image, layout, key_index, lead._replace(view=view), payload)
         return Reading(found=False)
 
 
-def read_marks(scanner: Scanner, image: np.ndarray, layouts: Iterable[Layout]) -> Iterator[Reading]:
-    """A reading for each layout in turn."""
-    search = _Search(scanner, image)
-    return (search.read(layout, index) for index, layout in enumerate(layouts))
+def read_marks(scanner: Scanner, image: np.ndarray, layout: Callable[[int], Layout], keys: int) -> Iterator[Reading]:
+    """The marks of so many `keys`, as they are found.
+
+    A fruitless search costs ten glances, so each key gets its glance first. The search repeats that very placement,
+    which gives a false alarm no further chance.
+    """
+    search, found = _Search(scanner, image), set()
+    for decodings, index in itertools.product((1, MOST_DECODINGS) if keys > 1 else (MOST_DECODINGS,), range(keys)):
+        if index not in found and (reading := search.read(layout(index), index, decodings)):
+            found.add(index)
+            yield reading
 
 
 def read_unedited(scanner: Scanner, image: np.ndarray, layout: Layout) -> Payload | None:

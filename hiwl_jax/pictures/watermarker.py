@@ -141,12 +141,12 @@ class Watermarker:
         return next((payload for payload in found if payload is not None), None)
 
     def read(self, image: Readable, keys: Keys | None = None) -> Reading:
-        """Looks for this marker's mark, or for the first that any of `keys` made. None stands for the public key."""
+        """Looks for this marker's mark, or for any one that `keys` made. None stands for the public key."""
         return next(self._found(image, keys), Reading(found=False))
 
     def read_all(self, image: Readable, keys: Keys) -> list[Reading]:
-        """The marks of all those `keys` that made one."""
-        return list(self._found(image, keys))
+        """The marks of all those `keys` that made one, in their order."""
+        return sorted(self._found(image, keys), key=lambda reading: reading.key_index or 0)
 
     def _found(self, image: Readable, keys: Keys | None) -> Iterator[Reading]:
         if keys is not None and (isinstance(keys, bytes | str) or not 0 < len(keys) <= MOST_KEYS):
@@ -172,4 +172,6 @@ class Watermarker:
         if min(rgb.shape[:2]) < SHORTEST_SIDE // 2:
             return iter(())
         check_aspect(*rgb.shape[:2])
-        return filter(None, read_marks(self._scanner, rgb, [self._own] if keys is None else map(self._layout, keys)))
+        if keys is None:
+            return read_marks(self._scanner, rgb, lambda _: self._own, 1)
+        return read_marks(self._scanner, rgb, lambda index: self._layout(keys[index]), len(keys))

@@ -86,7 +86,7 @@ def plot_levels(data: dict[str, Any], figure: Figure) -> None:
     for axes, edit in zip(grid, data["methods"][OURS], strict=False):
         for name, edits in data["methods"].items():
             axes.plot(data["levels"], edits[edit], "o-", markersize=3, label=name)
-        axes.set(title=edit, ylim=(40, 103), xticks=data["levels"], xticklabels=["1/3", "2/3", "1", "4/3"])
+        axes.set(title=edit, ylim=(30, 103), xticks=data["levels"], xticklabels=["1/3", "2/3", "1", "4/3"])
     grid[-1].axis("off")
     grid[-1].legend(*grid[0].get_legend_handles_labels(), loc="center", frameon=False)
     figure.supxlabel("level")

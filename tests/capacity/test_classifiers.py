@@ -67,6 +67,18 @@ def test_training_in_bfloat16_learns_as_well(digits, test_digits, resnet):
     assert np.mean(model.predict(test_digits.inputs) == test_digits.labels) > 0.96
 
 
+def test_a_module_that_trains_by_default_runs_in_inference_mode(digits, tmp_path):
+    class Network(nn.Module):
+        @nn.compact
+        def __call__(self, images, train=True):
+            return nn.Dropout(0.5, deterministic=not train)(nn.Dense(10)(images.reshape(len(images), -1)))
+
+    variables = Network().init(jax.random.key(0), digits.sample / 255, train=False)
+    save_model(Classifier.of_weights(variables), tmp_path / "saved")
+    expected = Network().apply(variables, digits.sample / 255, train=False)
+    np.testing.assert_allclose(load_model(tmp_path / "saved", Network()).logits(digits.sample), expected, atol=1e-5)
+
+
 def test_checkpoints_load_however_orbax_saved_them(resnet, digits, tmp_path):
     state = resnet.params | {"step": 7, "opt_state": [{"mu": resnet.params["params"]}]}
     with ocp.CheckpointManager(tmp_path / "managed") as manager:

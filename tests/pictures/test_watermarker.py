@@ -85,6 +85,7 @@ def test_only_the_right_key_finds_a_mark(marker, key, photo, marked_photo):
     assert not hiwl_jax.Watermarker().read(marked_photo)
     assert not marker.read(hiwl_jax.Watermarker().embed(photo, TEXT))
     assert marker.read(marked_photo, keys=[b"wrong", None, key]).key_index == 2
+    assert marker.read(marked_photo[60:, 100:], keys=[None, key]).key_index == 1
 
 
 @pytest.mark.parametrize("seed", range(3))
