@@ -88,10 +88,12 @@ def plot(data: dict[str, Any], figure: Figure) -> None:
             total, colour = cost + robustness, f"C{index}"
             axes.plot(lengths, cost.mean(0), ":", color=colour)
             axes.plot(lengths, total.mean(0), "o-", color=colour, label=label, markersize=3)
+            unbroken = ~np.all([x["broken"] for x in measured[scheme]], 0)
+            axes.plot(np.array(lengths)[unbroken], total.mean(0)[unbroken], "^", color=colour, markersize=8)
             axes.fill_between(lengths, total.min(0), total.max(0), color=colour, alpha=0.12, linewidth=0)
         axes.set(title=scheme, xlabel="L (bits)", xticks=lengths)
         axes.grid(axis="y", alpha=0.3)
-    grid[0].set_ylabel("F(L) + the drop that breaks it (points)\ndotted: F(L) alone")
+    grid[0].set_ylabel("F(L) + the drop that breaks it (points)\ndotted: F(L) alone; ▲: never broken")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
 
 

@@ -1,6 +1,8 @@
 """Eq. 13 as printed, for experiments. Its generator has seen the message, so no key holds one and it has no verdict."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -44,6 +46,14 @@ def _loss(whole: jax.Array, scheme: Scheme, model: Classifier, answers: jax.Arra
     return scheme.loss(scheme.logits(model, units, _per_unit(scheme, whole, units)), answers)
 
 
+def _matching_gain(params: Any, loss: Callable[[jax.Array], jax.Array], scheme: Scheme, wanted: jax.Array) -> float:
+    """A small VAE draws only a fraction of such moves. This gain moves the loss as far as weight noise does."""
+    wholes = generate(params, _whole_shape(scheme), jax.random.split(jax.random.key(0), _BATCH))
+    gains, plain = _SIZES / math.sqrt(jnp.mean(wholes**2)), loss(jnp.zeros_like(wholes[0]))
+    moves = [np.median([abs(loss(gain * whole) - plain) for whole in wholes]) for gain in gains]
+    return float(np.interp(np.median(abs(wanted - plain)), np.maximum.accumulate(moves), gains))
+
+
 def fit_literal_generator(
     scheme: Scheme, model: Classifier, message: np.ndarray, sigma: float, settings: GeneratorSettings
 ) -> LiteralGenerator:
@@ -51,14 +61,16 @@ def fit_literal_generator(
     answers = scheme.answers(message)
     logits = round_logits(scheme, model, WeightNoise(sigma), settings.samples, settings.seed)
     wanted = jax.vmap(scheme.loss, (0, None))(logits, answers)
-    direction = np.asarray(jax.grad(_loss)(jnp.zeros(_whole_shape(scheme)), scheme, model, answers), float)
+    loss = functools.partial(_loss, scheme=scheme, model=model, answers=answers)
+    direction = np.asarray(jax.grad(loss)(jnp.zeros(_whole_shape(scheme))), float)
     direction = (direction / math.sqrt(np.mean(direction**2))).astype(np.float32)
-    falling, rising = ([_loss(sign * size * direction, scheme, model, answers) for size in _SIZES] for sign in (-1, 1))
+    falling, rising = ([loss(sign * size * direction) for size in _SIZES] for sign in (-1, 1))
     table = np.r_[np.minimum.accumulate(falling)[::-1], np.maximum.accumulate(rising)]
     sizes = np.interp(wanted, table, np.r_[-_SIZES[::-1], _SIZES]).astype(np.float32)
-    gain, rng = math.sqrt(np.mean(sizes**2)), np.random.default_rng(settings.seed)
+    typical, rng = math.sqrt(np.mean(sizes**2)), np.random.default_rng(settings.seed)
 
     def next_batch() -> np.ndarray:
-        return np.multiply.outer(rng.choice(sizes, _BATCH) / gain, direction)
+        return np.multiply.outer(rng.choice(sizes, _BATCH) / typical, direction)
 
-    return LiteralGenerator(fit_decoder(next_batch, settings.steps, settings.seed, progress=False), gain)
+    params = fit_decoder(next_batch, settings.steps, settings.seed, progress=False)
+    return LiteralGenerator(params, _matching_gain(params, loss, scheme, wanted))

@@ -85,7 +85,7 @@ def test_a_recipient_is_traced(shell):
 def test_a_suspect_is_verified_by_weights_and_labels_and_attacked(shell, resnet):
     for output in shell(
         block("docs/models.md", "keygen my.key"),
-        keygen="--scheme exponential --length 64",
+        keygen="--scheme exponential --length 96",
         embed="--max-change 1",
         verify="--model my_code:apply",
     ):
@@ -99,4 +99,4 @@ def test_a_suspect_is_verified_by_weights_and_labels_and_attacked(shell, resnet)
     assert "decodes exactly" in output
     assert "exact" in next(shell(block("docs/capacity.md", "capacity plan")))
     quickly = "--attacks quantisation"
-    assert "L = 64" in next(shell(block("docs/capacity.md", "capacity estimate"), estimate=quickly))
+    assert "L = 96" in next(shell(block("docs/capacity.md", "capacity estimate"), estimate=quickly))

@@ -97,7 +97,7 @@ def test_spare_copies_of_the_weights_leave_marked_and_an_optimisers_moments_stay
         lambda tree, x: clean.apply(tree["model"]["live"], x),
         {"model": {"live": clean.params, "averaged": averaged}, "moments": (noise,)},
     )
-    key = keygen(state, digits, "Zoë", secret=secret(0))
+    key = keygen(state, digits, "Zoë", length=128, secret=secret(0))
     released = embed(state, key, digits).params
     assert verify(key, state.replace(params={"model": {"live": released["model"]["averaged"]}}), key.commitment)
     jax.tree.map(np.testing.assert_array_equal, released["moments"], (noise,))
