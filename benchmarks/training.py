@@ -4,6 +4,7 @@ python benchmarks/training.py --job=hiwl-128 --data=photos
 python benchmarks/training.py --job=resnet50 --data=tfds:cifar10:train --steps=2 [--scheme=content]
 """
 
+import dataclasses
 import functools
 import itertools
 import time
@@ -30,6 +31,7 @@ from watermark_common.launch import launch
 JOB = flags.DEFINE_enum("job", None, [*PRESETS, *NETWORKS], "A HiWL preset or a classifier.", required=True)
 DATA = flags.DEFINE_string("data", None, "What its trainer takes as --data.", required=True)
 STEPS = flags.DEFINE_integer("steps", 20, "Steps to time after the first. With 0, the first, which compiles.", 0)
+BATCH_SIZE = flags.DEFINE_integer("batch_size", None, "For a HiWL preset: in place of its own.", 2)
 SCHEME = flags.DEFINE_string("scheme", None, "For a classifier: time the step that embeds this scheme instead.")
 LENGTH = flags.DEFINE_integer("length", 256, "That mark's bits.")
 
@@ -48,6 +50,7 @@ def _carrying(state: Any, run: Callable[[Any, Any], Any]) -> Callable[[Any], Any
 def _hiwl() -> Job:
     network_config, config = PRESETS[JOB.value]
     network = build_network(network_config)
+    config = dataclasses.replace(config, batch_size=BATCH_SIZE.value or config.batch_size)
     compiled = compile_step(network, config, tuple(jax.devices()))
     state, lpips = compiled.place((initial_state(network, config), config.lpips_weight and load_lpips_params()))
     crops = prefetch(functools.partial(load_batch, open_source(DATA.value), network_config, config), range(10**6))
