@@ -18,7 +18,7 @@ from capacity_jax.classifiers.classifier import Classifier
 from watermark_common.checkpoints import forget_paths
 from watermark_common.files import new_folder
 
-_INFERENCE = {"train": False, "training": False, "is_training": False, "deterministic": True}
+_INFERENCE: dict[str, Any] = {"train": False, "training": False, "is_training": False, "deterministic": True}
 
 
 def import_callable(path: str) -> Callable[..., Any]:

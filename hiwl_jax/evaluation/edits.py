@@ -67,7 +67,7 @@ class Trial:
     def crop(self, side: float) -> np.ndarray:
         size = (np.array(self._picture.size) * side).astype(int)
         corner = self.rng.integers(self._picture.size - size + 1)
-        return self._restored(self._picture.crop((*corner, *(corner + size))))
+        return self._restored(self._picture.crop(tuple(np.r_[corner, corner + size].tolist())))
 
     def inset(self, area: float) -> np.ndarray:
         return self._pasted(self._picture, ImageOps.scale(Image.fromarray(self.other), area**-0.5, NEAREST))
