@@ -13,6 +13,12 @@ import hiwl_jax
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
+@pytest.fixture
+def quick_compiling(monkeypatch):
+    """For processes that compile much and run little."""
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def compile_once(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()

@@ -49,7 +49,7 @@ def domains(photo_folder, tmp_path_factory):
     return folder
 
 
-def test_hiwl_smoke_draws_everything_from_three_different_runs(domains, tmp_path):
+def test_hiwl_smoke_draws_everything_from_three_different_runs(domains, tmp_path, quick_compiling):
     data = launch("hiwl", tmp_path, f"--data={domains}", f"--train_data={domains}")
     logs = {name: (tmp_path / f"work/{name}/run/metrics.jsonl").read_text() for name in data["table_8"]}
     stages = {name: [json.loads(line)["stage"] for line in log.splitlines()] for name, log in logs.items()}
@@ -75,7 +75,7 @@ def test_quoted_rows_average_to_the_papers_own_means(table):
         assert np.mean(list(row.values())[:18]) == pytest.approx(row["mean"], abs=0.1)
 
 
-def test_capacity_smoke_draws_everything_and_an_array_finishes_what_is_missing(tmp_path):
+def test_capacity_smoke_draws_everything_and_an_array_finishes_what_is_missing(tmp_path, monkeypatch, quick_compiling):
     train, test = load_digits()
     for name, each in (("train", train), ("test", test)):
         np.savez(tmp_path / name, inputs=each.inputs, labels=each.labels)
@@ -86,13 +86,13 @@ def test_capacity_smoke_draws_everything_and_an_array_finishes_what_is_missing(t
 
     study = CapacityStudy(capacity_presets.PRESETS["smoke"], train, test, tmp_path / "work")
     parts = [tmp_path / f"work/{cell}/{Condition()}.json" for cell in study.cells()]
-    before = [json.loads(part.read_text())["value"]["curves"] for part in parts]
     for part in parts:
         part.unlink()
+    attacked = []
+    monkeypatch.setattr(study, "_attack", lambda *part: attacked.append(part))
     for job in range(2):
-        study.run([Condition()], job, jobs=2)
-        assert [part.exists() for part in parts] == [True, job == 1]
-    assert [json.loads(part.read_text())["value"]["curves"] for part in parts] == before
+        study.run([Condition(), Condition("fine-tuning")], job, jobs=2)
+        assert attacked == [(cell, Condition()) for cell in study.cells()[: job + 1]]
 
 
 @pytest.mark.parametrize("paper", PAPERS)

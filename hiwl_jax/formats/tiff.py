@@ -3,6 +3,7 @@
 import io
 import itertools
 import re
+import struct
 import zlib
 from typing import Any
 
@@ -36,6 +37,7 @@ _STORAGE_TAGS = {256, 257, 258, 259, 262, 266, 273, 277, 278, 279, 280, 281, 284
 _STORAGE_TAGS |= {*range(322, 326), *range(512, 522), *range(529, 533)}
 _INCHES = 2
 _STRIP_BYTES = 1 << 20
+_NUMBER_BYTES = {TiffTags.SHORT: 2, TiffTags.LONG: 4, TiffTags.SIGNED_LONG: 4, TiffTags.LONG8: 8}
 
 
 def _pages(data: bytes) -> list[Tags]:
@@ -77,7 +79,18 @@ def _directories(exif: Image.Exif) -> dict[int, dict[int, Any]]:
     return found  # type: ignore[return-value]
 
 
-def _keep_tags(source: Tags, exif: Image.Exif, picture: Picture) -> Tags:
+def _stored_bytes(data: bytes, tags: Tags, wanted: int) -> bytes:
+    """A tag's value as it lies in the file. IPTC is often declared as numbers, of which Pillow gives only the first."""
+    order, (counter, word) = "<" if data[:2] == b"II" else ">", "QQ" if b"+" in data[2:4] else "HI"
+    entry, start = struct.Struct(f"{order}HH{word}{word}"), (tags.offset or 0) + struct.calcsize(order + counter)
+    at = next(at for at in itertools.count(start, entry.size) if entry.unpack_from(data, at)[0] == wanted)
+    _, kind, count, offset = entry.unpack_from(data, at)
+    size, room = count * _NUMBER_BYTES.get(kind, 1), struct.calcsize(order + word)
+    offset = offset if size > room else at + entry.size - room
+    return data[offset : offset + size]
+
+
+def _keep_tags(data: bytes, source: Tags, exif: Image.Exif, picture: Picture) -> Tags:
     tags = Tags(_HEADER)
     for tag, value in source.items():
         kind = source.tagtype[tag]
@@ -87,7 +100,7 @@ def _keep_tags(source: Tags, exif: Image.Exif, picture: Picture) -> Tags:
             picture.note(SIGNATURE_REMOVED)
         elif tag not in _STORAGE_TAGS:
             if tag in (*_NAMED_TAGS.values(), Tiff.PHOTOSHOP_CHUNK):
-                value, kind = source._tagdata[tag], TiffTags.UNDEFINED  # IPTC is often declared as numbers.
+                value, kind = _stored_bytes(data, source, tag), TiffTags.UNDEFINED
             if tag == Tiff.XMP:
                 value = clean_xmp(value, picture)
             elif tag == Tiff.PHOTOSHOP_CHUNK:
@@ -142,7 +155,7 @@ def decode(data: bytes) -> Picture:
             picture.note(PREVIEW_REMOVED)
             continue
         image.seek(page)
-        kept, orientation = _keep_tags(tags, image.getexif(), picture), image.getexif().get(Tag.Orientation)
+        kept, orientation = _keep_tags(data, tags, image.getexif(), picture), image.getexif().get(Tag.Orientation)
         picture.frames.append(frame := _decode_page(data, page, tags, image, picture))
         picture.native.append((kept, tags.get(Tag.Orientation) if frame.deep else orientation))
     first, exif = picture.native[0][0], Image.Exif()
