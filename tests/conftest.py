@@ -13,10 +13,14 @@ import hiwl_jax
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
-@pytest.fixture
-def quick_compiling(monkeypatch):
-    """For processes that compile much and run little."""
-    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")
+@pytest.fixture(scope="module")
+def quick_compiling():
+    """For modules that compile much and run little, and for the processes that they start."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+        jax.config.update("jax_disable_most_optimizations", True)
+        yield
+        jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -24,6 +24,7 @@ from hiwl_jax.training import PRESETS, open_source, train
 from hiwl_jax.training.data import Source, load_batch
 from watermark_common import checkpoints
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 NETWORK, CONFIG = PRESETS["smoke"]
 
 
@@ -61,7 +62,7 @@ def test_a_host_reads_only_its_share_and_the_picture_before_it(photo_folder):
     assert (share[[7, 0, 1]] == everything[[7, 0, 1]]).all()
 
 
-def test_hiwl_on_four_devices_makes_the_updates_of_one(photo_folder, tmp_path, quick_compiling):
+def test_hiwl_on_four_devices_makes_the_updates_of_one(photo_folder, tmp_path):
     arguments = "--preset=smoke", f"--data={photo_folder}", f"--output={tmp_path}/four", f"--export={tmp_path}/export"
     hosts = start_two_hosts("hiwl_train", *arguments)
     assert statuses(hosts) == [0, 0]

@@ -16,6 +16,7 @@ from capacity_jax.settings import TrainingSettings
 from hiwl_jax.training import PRESETS, train
 from hiwl_jax.training.data import Source
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 STORED = Path(__file__).parent / "format_1"
 COMMITMENTS = json.loads((STORED / "models/commitments.json").read_text())
 

@@ -10,6 +10,7 @@ import pytest
 import hiwl_jax
 from hiwl_jax.networks import build_network
 from hiwl_jax.training import PRESETS
+from watermark_common.compiling import jit_for_one_run
 
 SHIPPED = Path(hiwl_jax.__file__).parent / "weights" / "hiwl-128"
 
@@ -74,7 +75,7 @@ def test_saving_keeps_the_weights_and_never_overwrites(model, tmp_path, monkeypa
 
 def test_a_deep_model_has_the_same_interface(crops, tmp_path):
     config = dataclasses.replace(PRESETS["smoke"].network, architecture="deep", decoder_width=2)
-    hiwl_jax.Model(config, jax.jit(build_network(config).initial_params)(jax.random.key(0))).save(tmp_path)
+    hiwl_jax.Model(config, jit_for_one_run(build_network(config).initial_params)(jax.random.key(0))).save(tmp_path)
     deep = hiwl_jax.load(tmp_path)
     assert deep.residual(np.ones(8)).shape == (32, 32, 3)
     assert deep.decode(crops[:3]).shape == (3, 8)

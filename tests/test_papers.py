@@ -23,6 +23,7 @@ from hiwl_jax.reproduction.study import DOMAINS, Case
 from hiwl_jax.reproduction.study import Study as HiwlStudy
 from watermark_common.results import draw_result
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 RESULTS = Path(__file__).parent.parent / "results"
 PAPERS = {
     "hiwl": (hiwl.EXPERIMENTS, hiwl_presets.PRESETS),
@@ -49,7 +50,7 @@ def domains(photo_folder, tmp_path_factory):
     return folder
 
 
-def test_hiwl_smoke_draws_everything_from_three_different_runs(domains, tmp_path, quick_compiling):
+def test_hiwl_smoke_draws_everything_from_three_different_runs(domains, tmp_path):
     data = launch("hiwl", tmp_path, f"--data={domains}", f"--train_data={domains}")
     logs = {name: (tmp_path / f"work/{name}/run/metrics.jsonl").read_text() for name in data["table_8"]}
     stages = {name: [json.loads(line)["stage"] for line in log.splitlines()] for name, log in logs.items()}
@@ -75,7 +76,7 @@ def test_quoted_rows_average_to_the_papers_own_means(table):
         assert np.mean(list(row.values())[:18]) == pytest.approx(row["mean"], abs=0.1)
 
 
-def test_capacity_smoke_draws_everything_and_an_array_finishes_what_is_missing(tmp_path, monkeypatch, quick_compiling):
+def test_capacity_smoke_draws_everything_and_an_array_finishes_what_is_missing(tmp_path, monkeypatch):
     train, test = load_digits()
     for name, each in (("train", train), ("test", test)):
         np.savez(tmp_path / name, inputs=each.inputs, labels=each.labels)

@@ -12,6 +12,8 @@ import numpy as np
 import optax
 from tqdm import trange
 
+from watermark_common.compiling import jit_for_one_run
+
 GRID = 32  # Pictures are generated at this size, and resized to a trigger's.
 _LATENT = 64
 _HIDDEN = 128
@@ -53,7 +55,7 @@ class Vae(nn.Module):
         return (jnp.sum(error**2) / (2 * _UNEXPLAINED) + divergence.sum()) / samples.size
 
 
-_initial = jax.jit(Vae().init)
+_initial = jit_for_one_run(Vae().init)
 
 
 @jax.jit

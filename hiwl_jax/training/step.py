@@ -17,6 +17,7 @@ from hiwl_jax.networks.base import Params
 from hiwl_jax.training import losses
 from hiwl_jax.training.config import TrainingConfig
 from watermark_common.cluster import Replicas, averaged, layer_options
+from watermark_common.compiling import jit_for_one_run
 
 Metrics = dict[str, jax.Array]
 _JITTER_PIXELS = 0.25
@@ -64,7 +65,7 @@ def _discriminator(config: TrainingConfig) -> Discriminator:
     return Discriminator(config.discriminator_width, config.discriminator_depth)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jit_for_one_run, static_argnums=(0, 1))
 def initial_state(network: Network, config: TrainingConfig) -> State:
     network_key, discriminator_key = jax.random.split(jax.random.key(config.seed))
     params = network.initial_params(network_key)
