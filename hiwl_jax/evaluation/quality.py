@@ -1,14 +1,17 @@
 """The five quality measures of the paper's Table 2, between uint8 covers and marked images."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import dm_pix
+import flax.linen as nn
 import jax
 import numpy as np
 
 from hiwl_jax.evaluation.inception import Inception, load_inception_params
 from hiwl_jax.lpips import Lpips, load_lpips_params
+from hiwl_jax.networks.base import Params
 
 _CHUNK = 8
 
@@ -33,9 +36,13 @@ def pixel_quality(covers: np.ndarray, marked: np.ndarray) -> dict[str, float]:
     }
 
 
+@functools.cache
+def _pretrained(network: type[nn.Module], load_params: Callable[[], Params]) -> Callable[..., Any]:
+    return functools.partial(jax.jit(network().apply), load_params())
+
+
 def lpips(covers: np.ndarray, marked: np.ndarray) -> float:
-    params, distance = load_lpips_params(), jax.jit(Lpips().apply)
-    return float(_each(lambda a, b: distance(params, a, b), covers, marked).mean())
+    return float(_each(_pretrained(Lpips, load_lpips_params), covers, marked).mean())
 
 
 def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
@@ -51,8 +58,8 @@ def fid(covers: np.ndarray, marked: np.ndarray) -> float:
     """Over the whole set. It falls as the set grows, so compare it only between sets of one size."""
     if len(covers) < 2:
         raise ValueError(f"Got {len(covers)} image; FID needs at least 2.")
-    params, features = load_inception_params(), jax.jit(Inception().apply)
-    return frechet_distance(*(_each(lambda batch: features(params, batch), images) for images in (covers, marked)))
+    features = _pretrained(Inception, load_inception_params)
+    return frechet_distance(_each(features, covers), _each(features, marked))
 
 
 def measure_quality(covers: np.ndarray, marked: np.ndarray, *, with_lpips: bool, with_fid: bool) -> dict[str, float]:

@@ -26,7 +26,7 @@ _LEAST_SCORE, _LEAST_SCORE_OF_KNOWN_SHAPE = 6.5, 3.6
 _SHARP_SCORE = 16.0
 _TILTED_PERIODS = 0.8, 1.25
 _TILTS = [
-    [(0.05 * x, 0.05 * y) for x in range(-2, 3) for y in range(-2, 3) if nearest <= x * x + y * y <= farthest]
+    tuple((0.05 * x, 0.05 * y) for x in range(-2, 3) for y in range(-2, 3) if nearest <= x * x + y * y <= farthest)
     for nearest, farthest in ((1, 2), (4, 5))
 ]
 _LEAST_LIKELIHOOD = 20.0
@@ -53,6 +53,8 @@ class _Search:
             lambda zoom: view_at(scanner, self._reduced, zoom * self._factor / self._reduction)
         )
         self._survey = functools.cache(self._new_survey)
+        self._any_shape = functools.cache(lambda *where: self._survey(*where).of_any_shape(3))
+        self._tilted = functools.cache(self._new_tilted)
         self._reduction = min(1.0, largest_zoom * self._factor)
         self._reduced, self._to_reduced = frames.resized(image, self._reduction)
 
@@ -67,6 +69,12 @@ class _Search:
         bend = np.array([[1, 0, 0], [0, 1, 0], [tilt[0] / width, tilt[1] / height, 1]])
         warp = frames.translation(width / 2, height / 2) @ bend @ frames.translation(-width / 2, -height / 2)
         return View(frames.resample(view.evidence, warp, frames.whole(view.evidence)), view.to_image @ warp)
+
+    def _new_tilted(self, tilts: tuple[tuple[float, float], ...]) -> list[Proposal]:
+        best = thread_map(
+            lambda tilt: Survey(self._untilted(tilt), self._cells, None, _TILTED_PERIODS).of_any_shape(1), tilts
+        )
+        return sorted(itertools.chain.from_iterable(best), key=lambda each: -each.lattice.score)[:2]
 
     @functools.cached_property
     def _glance(self) -> View:
@@ -93,16 +101,12 @@ class _Search:
             survey = self._survey(zoom, in_windows)
             for known in as_marked:
                 yield from _above(_LEAST_SCORE_OF_KNOWN_SHAPE, survey.of_shape(known.lattice.basis, 2))
-            yield from _above(_LEAST_SCORE, survey.of_any_shape(3))
+            yield from _above(_LEAST_SCORE, self._any_shape(zoom, in_windows))
         # A perspective would have smeared every lattice, including another key's.
         if _above(_SHARP_SCORE, self._survey(1, False).of_any_shape(1)):
             return
         for tilts in _TILTS:
-            best = thread_map(
-                lambda tilt: Survey(self._untilted(tilt), self._cells, None, _TILTED_PERIODS).of_any_shape(1), tilts
-            )
-            found = itertools.chain.from_iterable(best)
-            yield from _above(_LEAST_SCORE, sorted(found, key=lambda each: -each.lattice.score)[:2])
+            yield from _above(_LEAST_SCORE, self._tilted(tilts))
 
     def _leads(self, layout: Layout) -> Iterator[tuple[Lead, bool]]:
         """Clear leads as they are found, then the best doubtful ones. True marks a lattice that needs no polish."""
