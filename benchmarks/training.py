@@ -61,7 +61,7 @@ def _hiwl() -> Job:
 def _classifier() -> Job:
     data, settings = capacity_jax.load_data(DATA.value), TrainingSettings()
     network = NETWORKS[JOB.value](data.count_classes())
-    replicas, state = classifier_training.prepare(network, data, settings)
+    replicas, state = classifier_training.prepare(network, data, settings, 1 + STEPS.value)
     if not SCHEME.value:
         batches = classifier_training.load_batches(data, settings)
         return settings.batch_size, batches, _carrying(replicas.place(state), replicas.run)

@@ -6,9 +6,9 @@ from .classifiers.loading import save_model as save_model
 from .classifiers.networks import ResNet50 as ResNet50
 from .classifiers.networks import SmallResNet as SmallResNet
 from .estimation.curves import Estimate as Estimate
+from .estimation.lengths import estimate_lengths as estimate_lengths
+from .estimation.lengths import necessary_length as necessary_length
 from .estimation.running import estimate as estimate
-from .estimation.running import estimate_lengths as estimate_lengths
-from .estimation.running import necessary_length as necessary_length
 from .ownership.key import Key as Key
 from .ownership.key import keygen as keygen
 from .ownership.marking import embed as embed

@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import json
 import re
-from pathlib import Path
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from capacity_jax.ownership.identity import show
 from capacity_jax.ownership.key import Key
 from capacity_jax.ownership.verdict import CONDITION
 from capacity_jax.settings import AttackSettings, EmbedSettings, GeneratorSettings
-from watermark_common.files import refuse_used_folder
+from watermark_common.files import local_path, refuse_used_folder
 from watermark_common.keys import read_ascii, refuse_existing_key
 from watermark_common.terminal import NOT_FOUND, read_settings, say
 
@@ -72,7 +71,7 @@ def embed(options: argparse.Namespace) -> int:
 
 def _commitment(text_or_path: str) -> str:
     is_text = re.search(r"^\s*[0-9a-f]{64}\s*$|capacity-commitment-\d+:", text_or_path, re.IGNORECASE)
-    return text_or_path if is_text else read_ascii(Path(text_or_path), _LONGEST_ANNOUNCEMENT)
+    return text_or_path if is_text else read_ascii(local_path(text_or_path), _LONGEST_ANNOUNCEMENT)
 
 
 def verify(options: argparse.Namespace) -> int:

@@ -10,7 +10,9 @@ from absl import flags
 from hiwl_jax import Model, load
 from hiwl_jax.networks import NetworkConfig
 from hiwl_jax.training import PRESETS, TrainingConfig, open_source, train
-from watermark_common.launch import define_cluster_flags, define_flags, join_cluster, launch, local_path, with_flags
+from watermark_common import checkpoints
+from watermark_common.files import local_path
+from watermark_common.launch import define_cluster_flags, define_flags, join_cluster, launch, with_flags
 
 DATA = flags.DEFINE_string("data", None, "A folder of pictures, or tfds:NAME[:SPLIT].", required=True)
 OUTPUT = flags.DEFINE_string("output", None, "The folder for checkpoints and metrics.jsonl.", required=True)
@@ -28,13 +30,18 @@ def main() -> None:
     join_cluster()
     preset, output = PRESETS[PRESET.value], local_path(OUTPUT.value)
     export = EXPORT.value and local_path(EXPORT.value)
+    if export:
+        if export.resolve() == output.resolve():
+            raise ValueError(f"--export and --output are both {export}; expected a folder for each.")
+        checkpoints.refuse_existing(export)  # Before the long work.
     network, training = with_flags(preset.network), with_flags(preset.training)
     exported = network if EXPORT_PSNR.value is None else dataclasses.replace(network, psnr=EXPORT_PSNR.value)
     source, parent = open_source(DATA.value), load(START_FROM.value) if START_FROM.value else None
     model = train(network, training, source, output, checkpoint_every=CHECKPOINT_EVERY.value, start_from=parent)
     if export:
         Model(exported, model.params).save(export)
-    print(f"Trained {training.steps} steps. Open the model with hiwl_jax.load({EXPORT.value or OUTPUT.value!r}).")
+    # A bare name such as `photo` would open the shipped model instead.
+    print(f"Trained {training.steps} steps. Open the model with hiwl_jax.load({str((export or output).resolve())!r}).")
 
 
 if __name__ == "__main__":

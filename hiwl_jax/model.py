@@ -18,6 +18,7 @@ from hiwl_jax.networks import Network, NetworkConfig, TiledNetwork, build_networ
 from hiwl_jax.networks.base import Params
 from hiwl_jax.pixels import as_images, describe
 from watermark_common import checkpoints
+from watermark_common.files import local_path
 from watermark_common.threads import thread_map
 
 _SHIPPED = Path(__file__).parent / "weights"
@@ -111,9 +112,8 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the weights, without the training state, as an Orbax checkpoint that `load` opens."""
-        if checkpoints.latest_step(Path(folder)) is not None:
-            raise FileExistsError(f"{folder} already holds a checkpoint; expected a new folder.")
-        checkpoints.save(Path(folder), 0, checkpoint_settings(self.config), params=self.params)
+        checkpoints.refuse_existing(folder := local_path(folder))
+        checkpoints.save(folder, 0, checkpoint_settings(self.config), params=self.params)
 
 
 def _readable(images: Any) -> np.ndarray:
@@ -130,7 +130,7 @@ def checkpoint_settings(config: NetworkConfig) -> dict[str, Any]:
 def load(name: str | os.PathLike[str] = "hiwl-128") -> Model:
     """Opens a shipped model by name, or the latest step in a folder that training or `Model.save` wrote."""
     shipped = sorted(path.name for path in _SHIPPED.iterdir() if path.is_dir())
-    folder = _SHIPPED / name if name in shipped else Path(name).expanduser()
+    folder = _SHIPPED / name if name in shipped else local_path(name)
     if not folder.is_dir():
         raise FileNotFoundError(f"Got {str(name)!r}; expected a checkpoint folder or one of: {', '.join(shipped)}.")
     settings = checkpoints.restore_settings(folder)

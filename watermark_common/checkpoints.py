@@ -3,6 +3,7 @@
 Trees are saved as NumPy arrays, so a checkpoint restores on any number and kind of devices.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,11 @@ _STEPS_KEPT = 2
 
 def latest_step(folder: Path) -> int | None:
     return max(ocp.utils.checkpoint_steps(folder.resolve()), default=None) if folder.is_dir() else None
+
+
+def refuse_existing(folder: Path) -> None:
+    if latest_step(folder) is not None:
+        raise FileExistsError(f"{folder} already holds a checkpoint; expected a new folder.")
 
 
 def save(folder: Path, step: int, settings: dict[str, Any], **trees: Any) -> None:
@@ -49,3 +55,12 @@ def restore_settings(folder: Path) -> dict[str, Any]:
 def restore_tree(folder: Path, name: str, like: Any = None) -> Any:
     """Reads one tree of the latest step: as nested dictionaries, or with the structure of `like`."""
     return _restore(folder, name, ocp.args.StandardRestore(jax.device_get(like)))
+
+
+def kept_arrays(folder: Path | None, make: Callable[[], Any]) -> Any:
+    """The tree in `folder`, which `make` gives if it is not there yet."""
+    if folder is None:
+        return make()
+    if latest_step(folder) is None:
+        save(folder, 0, {}, arrays=make())
+    return restore_tree(folder, "arrays")

@@ -2,10 +2,18 @@
 
 import contextlib
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """A path as a user wrote it. `Path` alone would make local folders named ~ and gs:, where work gets lost."""
+    if re.match(r"\w\w+://", text := os.fspath(path)):
+        raise ValueError(f"Got {text}; expected a path on this machine. Download it, or mount its bucket.")
+    return Path(os.path.expanduser(text))  # noqa: PTH111  Path.expanduser fails on a file named ~draft.jpg.
 
 
 def walk(folder: Path, seen: set[Path]) -> Iterator[Path]:

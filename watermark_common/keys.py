@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from watermark_common.files import write_new
+from watermark_common.files import local_path, write_new
 
 KEY_BYTES = 32
 _PREFIX = "watermark-key-1:"
@@ -68,9 +68,10 @@ def read_ascii(path: Path, most_bytes: int) -> str:
 
 def load_key(path: str | os.PathLike[str]) -> bytes:
     """Reads a key file. Spaces, line ends and byte-order marks around the key do not matter."""
-    if re.search(rf"{_PREFIX}|^[0-9a-f]{{{2 * KEY_BYTES}}}$", str(path), re.IGNORECASE) and not Path(path).exists():
+    path = local_path(path)
+    if re.search(rf"{_PREFIX}|^[0-9a-f]{{{2 * KEY_BYTES}}}$", str(path), re.IGNORECASE) and not path.exists():
         raise ValueError("Got a key itself; expected the name of its file.")  # Any other error would repeat it.
-    found = re.findall(rf"{_PREFIX}\s*([0-9a-f]{{{2 * KEY_BYTES}}})\b", read_ascii(Path(path), _LONGEST_FILE).lower())
+    found = re.findall(rf"{_PREFIX}\s*([0-9a-f]{{{2 * KEY_BYTES}}})\b", read_ascii(path, _LONGEST_FILE).lower())
     if len(found) != 1:
         raise ValueError(f"{path} is not a key file; expected one line of {_PREFIX} and 64 hex digits, from keygen.")
     return bytes.fromhex(found[0])

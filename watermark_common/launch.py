@@ -3,7 +3,6 @@
 import dataclasses
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 from absl import app, flags, logging
@@ -28,13 +27,6 @@ def define_flags(settings_type: Any, module_name: str) -> None:
 def with_flags(settings: Settings) -> Settings:
     given = {field.name: flags.FLAGS[field.name].value for field in dataclasses.fields(settings)}  # type: ignore[arg-type]
     return dataclasses.replace(settings, **{name: value for name, value in given.items() if value is not None})  # type: ignore[type-var]
-
-
-def local_path(text: str) -> Path:
-    """`Path` would turn gs://bucket into a local folder named gs:, which goes when the machine does."""
-    if "://" in text:
-        raise ValueError(f"Got {text}; expected a path on this machine. Mount the bucket first, as gcsfuse does.")
-    return Path(text).expanduser()
 
 
 def define_cluster_flags(module_name: str) -> None:

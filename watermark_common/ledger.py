@@ -12,19 +12,18 @@ from typing import Any
 import jax
 
 from watermark_common.files import write_new
+from watermark_common.settings import refuse_changes
 from watermark_common.threads import count_cores
 
 _PACKAGES = "hiwl-jax", "jax", "jaxlib", "flax", "optax", "numpy", "opencv-python-headless", "pillow"
 
 
 def claim_folder(folder: Path, settings: dict[str, Any]) -> None:
-    """What a folder keeps counts only for the very same job."""
+    """Records a new folder's settings, and refuses one that has others."""
     path = folder / "settings.json"
     if not path.exists():
         write_new(path, json.dumps(settings, indent=1).encode(), overwrite=True)  # Jobs of an array may race.
-    kept = json.loads(path.read_bytes())
-    if changed := [name for name, value in json.loads(json.dumps(settings)).items() if kept.get(name) != value]:
-        raise ValueError(f"{folder} holds a run with another {changed[0]}; use a new folder.")
+    refuse_changes(folder, json.loads(path.read_bytes()), settings)
 
 
 def kept(path: Path | None, measure: Callable[[], Any]) -> Any:

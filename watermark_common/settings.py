@@ -1,12 +1,15 @@
 """Frozen dataclasses of settings whose fields carry their own help and limits."""
 
 import dataclasses
+import json
 import math
 import typing
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 Value = TypeVar("Value")
+_LONGEST_SHOWN = 60  # Longer values are digests, which tell a user nothing.
 
 
 def setting(default: Value, description: str, *, low: float = -math.inf, high: float = math.inf) -> Value:
@@ -26,6 +29,14 @@ def check_settings(settings: Any) -> None:
             if not low <= value <= high:
                 limit = f"at least {low}" if value < low else f"at most {high}"
                 raise ValueError(f"{field.name} is {value}; expected {limit}.")
+
+
+def refuse_changes(folder: Path, saved: dict[str, Any], settings: dict[str, Any]) -> None:
+    """What a folder keeps counts only for the very same job. `saved` has been through JSON."""
+    for name, value in json.loads(json.dumps(settings)).items():
+        if (old := saved.get(name)) != value:
+            what = f"{name}={old!r}, not {value!r}" if len(f"{old}{value}") < _LONGEST_SHOWN else f"another {name}"
+            raise ValueError(f"{folder} holds a run with {what}; resume with the same settings, or use a new folder.")
 
 
 def parse_list(settings: Any, name: str, parse: Callable[[str], Value]) -> list[Value]:

@@ -7,8 +7,10 @@ import re
 import sys
 import typing
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
+from watermark_common.files import local_path
 from watermark_common.process import prepare_process
 
 NOT_FOUND, ERROR = 1, 2
@@ -39,7 +41,18 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+def _path(text: str) -> Path:
+    try:
+        return local_path(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error).rstrip(".")) from None
+
+
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("type", Path, _path)  # A shell leaves the ~ in --output=~/marked alone.
+
     def add_commands(self) -> Any:
         self.add_argument("--version", action=_Version, nargs=0, help="print the release and exit")
         return self.add_subparsers(required=True, dest="command")

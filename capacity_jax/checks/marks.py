@@ -12,7 +12,6 @@ from scipy import stats
 from capacity_jax.attacks.compression import quantised, without_weights
 from capacity_jax.classifiers.classifier import Classifier
 from capacity_jax.classifiers.data import Data
-from capacity_jax.classifiers.loading import load_model, save_model
 from capacity_jax.classifiers.pruning import Neurons
 from capacity_jax.classifiers.wiring import trace_wiring
 from capacity_jax.estimation.curves import Estimate, paired_drop
@@ -25,6 +24,8 @@ from capacity_jax.rounds.voting import Noise, WeightNoise, round_logits
 from capacity_jax.settings import AttackSettings, GeneratorSettings
 from capacity_jax.theory import capacity_bound
 from capacity_jax.tuning import Tuner, rates
+from watermark_common.checkpoints import kept_arrays
+from watermark_common.ledger import claim_folder
 
 _IDENTITY = "our team"  # 64 bits.
 _PRUNED_SHARE, _TUNING_RATE, _INT4_LEVELS = 0.3, 0.01, 7
@@ -46,9 +47,9 @@ class Subject:
     def mark(self) -> tuple[Key, Classifier]:
         secret = hashlib.sha256(f"check {self.scheme}".encode()).digest()
         key = keygen(self.clean, self.data, _IDENTITY, self.scheme, secret=secret)
-        if not (saved := self.folder / "marked").exists():
-            save_model(embed(self.clean, key, self.data, progress=True), saved)
-        return key, jax.device_put(load_model(saved, self.clean.apply))
+        claim_folder(self.folder, {"model": key.clean_model, "data": self.data.fingerprint()})
+        kernels = kept_arrays(self.folder / "marked", lambda: embed(self.clean, key, self.data, progress=True).kernels)
+        return key, jax.device_put(self.clean.with_leaves(kernels))
 
 
 def survival(subject: Subject) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 
 from capacity_jax.classifiers.classifier import Classifier
 from watermark_common.datasets import open_tfds
+from watermark_common.files import local_path
 from watermark_common.images import list_images, read_image
 
 _MOST_BYTES_IN_MEMORY = 1 << 30
@@ -163,5 +164,5 @@ def load_data(source: str | Path, image_size: int | None = None) -> Data:
         labels = None if label is None else [records[index]["label"] for index in range(len(records))]
         inputs = _stack(lambda index: records[index]["image"], len(records), image_size)
         return Data(inputs, labels, tuple(getattr(label, "names", ())))
-    path = Path(source).expanduser()
+    path = local_path(source)
     return _from_folder(path, image_size) if path.is_dir() else _from_arrays(path)

@@ -16,7 +16,7 @@ import orbax.checkpoint as ocp
 
 from capacity_jax.classifiers.classifier import Classifier
 from watermark_common.checkpoints import forget_paths
-from watermark_common.files import new_folder
+from watermark_common.files import local_path, new_folder
 
 _INFERENCE: dict[str, Any] = {"train": False, "training": False, "is_training": False, "deterministic": True}
 
@@ -68,7 +68,7 @@ def load_model(checkpoint: str | os.PathLike[str], apply: Callable[..., Any] | s
 
     `apply` is a pure function, a Flax module, or the import path of either. Uchida and STDM verify without one.
     """
-    folder = _tree_folder(Path(checkpoint).expanduser().resolve())
+    folder = _tree_folder(local_path(checkpoint).resolve())
     try:
         with ocp.PyTreeCheckpointer() as reader:
             layout = reader.metadata(folder).item_metadata.tree
@@ -84,7 +84,7 @@ def load_model(checkpoint: str | os.PathLike[str], apply: Callable[..., Any] | s
 
 def save_model(model: Classifier, folder: str | os.PathLike[str]) -> None:
     """Writes the params into a new folder, for `load_model` or Orbax's `StandardCheckpointer`."""
-    with new_folder(Path(folder).expanduser()) as partial, ocp.StandardCheckpointer() as writer:
+    with new_folder(local_path(folder)) as partial, ocp.StandardCheckpointer() as writer:
         writer.save(partial, jax.device_get(model.params), force=True)
         writer.wait_until_finished()
         forget_paths(partial)

@@ -18,7 +18,9 @@ from capacity_jax.classifiers.classifier import Classifier, to_floats
 from capacity_jax.classifiers.data import Data
 from capacity_jax.settings import TrainingSettings
 from watermark_common import checkpoints, cluster
+from watermark_common.compiling import jit_for_one_run
 from watermark_common.metrics import MetricsLog
+from watermark_common.settings import refuse_changes
 from watermark_common.threads import lazy_map
 
 _LABEL_SMOOTHING = 0.1
@@ -38,11 +40,8 @@ class _Draw(NamedTuple):
     mirrored: np.ndarray
 
 
-def _steps_per_epoch(data: Data, settings: TrainingSettings) -> int:
-    return max(len(data) // settings.batch_size, 1)
-
-
-def _draws(count: int, batch_size: int, settings: TrainingSettings) -> Iterator[_Draw]:
+def _draws(count: int, settings: TrainingSettings) -> Iterator[_Draw]:
+    batch_size = settings.batch_size
     for epoch in range(settings.epochs):
         rng = np.random.default_rng([settings.seed, epoch])
         for rows in rng.permutation(count)[: count - count % batch_size].reshape(-1, batch_size):
@@ -94,23 +93,22 @@ def _step(
 def _resume(folder: Path | None, record: dict[str, Any], fresh: _State) -> tuple[int, _State]:
     if folder is None or (step := checkpoints.latest_step(folder)) is None:
         return 0, fresh
-    if checkpoints.restore_settings(folder) != record:
-        raise ValueError(f"{folder} holds a run with other settings; resume with those, or use a new folder.")
+    refuse_changes(folder, checkpoints.restore_settings(folder), record)
     variables = checkpoints.restore_tree(folder, "params", fresh.variables)
     return step, _State(variables, checkpoints.restore_tree(folder, "trainer", fresh.optimizer))
 
 
-def prepare(network: nn.Module, data: Data, settings: TrainingSettings) -> tuple[cluster.Replicas, _State]:
+def prepare(network: nn.Module, data: Data, settings: TrainingSettings, steps: int) -> tuple[cluster.Replicas, _State]:
     """The compiled step, and the state that it starts from."""
-    optimizer = _optimizer(settings, settings.epochs * _steps_per_epoch(data, settings))
-    variables = jax.jit(network.init)(jax.random.key(settings.seed), to_floats(data.sample))
+    optimizer = _optimizer(settings, steps)
+    variables = jit_for_one_run(network.init)(jax.random.key(settings.seed), to_floats(data.sample))
     replicas = cluster.Replicas(functools.partial(_step, network, optimizer, settings.bfloat16), jax.devices())
     return replicas, _State(variables, optimizer.init(variables["params"]))
 
 
 def load_batches(data: Data, settings: TrainingSettings, first: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """This host's share of each step from `first` on, while threads load the next few."""
-    draws = itertools.islice(_draws(len(data), min(settings.batch_size, len(data)), settings), first, None)
+    draws = itertools.islice(_draws(len(data), settings), first, None)
     return (future.result() for future in lazy_map(functools.partial(_load_share, data, settings.shift), draws))
 
 
@@ -119,14 +117,15 @@ def train_classifier(
 ) -> Classifier:
     """Trains `network`. With a `folder`, it saves after each epoch and on SIGTERM, and resumes from there."""
     data.require_labels()
-    batch_size = min(settings.batch_size, len(data))
-    if batch_size % jax.device_count():
-        raise ValueError(f"batch_size is {batch_size}; expected a multiple of the {jax.device_count()} devices.")
-    per_epoch, (replicas, state) = _steps_per_epoch(data, settings), prepare(network, data, settings)
-    record = dataclasses.asdict(settings) | {"network": " ".join(repr(network).split()), "examples": len(data)}
+    settings = dataclasses.replace(settings, batch_size=min(settings.batch_size, len(data)))
+    if settings.batch_size % (devices := jax.device_count()):
+        raise ValueError(f"batch_size is {settings.batch_size}; expected a multiple of the {devices} devices.")
+    steps = settings.epochs * (per_epoch := len(data) // settings.batch_size)
+    replicas, state = prepare(network, data, settings, steps)
+    record = dataclasses.asdict(settings) | {"network": type(network).__name__, "examples": len(data)}
+    record["weights"] = sum(map(np.size, jax.tree.leaves(state.variables)))
     first, state = _resume(folder, record, state)
-    steps, batches = settings.epochs * per_epoch, load_batches(data, settings, first)
-    state, recent = replicas.place(state), []
+    state, recent, batches = replicas.place(state), [], load_batches(data, settings, first)
     with cluster.termination() as is_ending, contextlib.closing(MetricsLog(folder, first)) as log:
         for done, batch in enumerate(tqdm(batches, "training", steps, initial=first, disable=not progress), first + 1):
             state, metrics = replicas.run(state, batch)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from capacity_jax.attacks import ATTACKS
 from capacity_jax.estimation.curves import Estimate
-from capacity_jax.estimation.running import necessary_length
+from capacity_jax.estimation.lengths import necessary_length
 from watermark_common.files import write_new
 
 _DROPS = 0, 0.005, 0.01, 0.03

@@ -1,7 +1,5 @@
-"""Running sets of attacks on a marked model, and on trial marks of several lengths. Each finished curve is kept."""
+"""Running sets of attacks on a marked model. Each finished curve is kept."""
 
-import dataclasses
-import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,22 +13,20 @@ from capacity_jax.attacks.base import Situation
 from capacity_jax.classifiers.classifier import Classifier
 from capacity_jax.classifiers.data import Data
 from capacity_jax.classifiers.wiring import trace_wiring
-from capacity_jax.embedding import embed_bits
 from capacity_jax.estimation.curves import Curve, Estimate, paired_drop, run_algorithm_1
-from capacity_jax.ownership.key import Key, keygen
+from capacity_jax.ownership.key import Key
 from capacity_jax.ownership.reading import Reader, check_fits
-from capacity_jax.settings import AttackSettings, EmbedSettings, GeneratorSettings, Rounds
-from capacity_jax.theory import minimal_length
-from watermark_common import checkpoints
+from capacity_jax.settings import AttackSettings, Rounds
+from watermark_common.files import local_path
 from watermark_common.ledger import claim_folder, kept
 
-_Run = tuple[str, float | None, int | None]  # An attack, its learning rate and its seed.
+Run = tuple[str, float | None, int | None]  # An attack, its learning rate and its seed.
 
 
-def _runs(attacks: Sequence[str], seeds: Sequence[int], rates: Sequence[float]) -> list[_Run]:
+def plan_runs(attacks: Sequence[str], seeds: Sequence[int], rates: Sequence[float]) -> list[Run]:
     if not seeds or not attacks or not all(0 < rate < np.inf for rate in rates):
         raise ValueError("Expected at least one attack and one seed, and learning rates above 0.")
-    runs: list[_Run] = []
+    runs: list[Run] = []
     for name in dict.fromkeys(attacks):
         if name not in ATTACKS:
             raise ValueError(f"There is no attack {name!r}; expected one of {', '.join(ATTACKS)}.")
@@ -63,7 +59,7 @@ class Trial:
         return float(np.mean(self._read(suspect) != self._key.message))
 
     def _drop(self, suspect: Classifier) -> tuple[float, float]:
-        return paired_drop(self.right, suspect.predict(self._test.inputs) == self._test.labels)
+        return paired_drop(self.right, self._test.right(suspect))
 
     def _follow(self, name: str, rate: float | None, seed: int | None) -> dict[str, Any]:
         rng, settings, length = np.random.default_rng(seed or 0), self._settings, self._key.site.length
@@ -73,19 +69,12 @@ class Trial:
         found = run_algorithm_1(self._model, models, self.error_rate, self._drop, length, settings, spaced=bool(rate))
         return Curve(name, rate, seed, *found).to_json()
 
-    def curves(
-        self,
-        attacks: Sequence[str],
-        seeds: Sequence[int],
-        learning_rates: Sequence[float] = (),
-        folder: Path | None = None,
-        progress: bool = False,
-    ) -> tuple[Curve, ...]:
+    def curves(self, runs: list[Run], folder: Path | None = None, progress: bool = False) -> tuple[Curve, ...]:
         def curve(name: str, rate: float | None, seed: int | None) -> Curve:
             path = folder and folder / (f"{name}-{rate}-{seed}.json" if rate else f"{name}.json")
             return Curve.from_json(kept(path, lambda: self._follow(name, rate, seed)))
 
-        runs, label = _runs(attacks, seeds, learning_rates), f"attacking {self._key.site.length} bits"
+        label = f"attacking {self._key.site.length} bits"
         return tuple(curve(*run) for run in tqdm(runs, label, unit="curve", disable=not progress))
 
 
@@ -109,68 +98,12 @@ def estimate(
     The attacker holds a share of `data`, and drops are measured on `test_data`. `vote` and `align_to` are the
     verifier's, as in `verify`. With a `folder`, a second call resumes.
     """
-    settings, place = settings or AttackSettings(), None if folder is None else Path(folder)
-    _runs(attacks, range(seeds), learning_rates)  # Bad input leaves no folder behind.
+    settings, place = settings or AttackSettings(), None if folder is None else local_path(folder)
+    runs = plan_runs(attacks, range(seeds), learning_rates)
     trial = Trial(model, key, data, test_data, settings, vote, align_to)
     if place:
         inputs = {"model": model.fingerprint(), "key": key.commitment, "vote": vote, "alignment": bool(align_to)}
         claim_folder(place, inputs | {"data": [data.fingerprint(), test_data.fingerprint()]} | vars(settings))
-    curves = trial.curves(attacks, range(seeds), learning_rates, place, progress)
+    curves = trial.curves(runs, place, progress)
     fidelity = None if align_to is None else paired_drop(test_data.right(align_to), trial.right)[0]
     return Estimate(key.site.length, 8 * len(key.identity), curves, fidelity)
-
-
-def estimate_lengths(
-    model: Classifier,
-    data: Data,
-    test_data: Data,
-    scheme: str,
-    lengths: Sequence[int],
-    identity_bits: int,
-    *,
-    embedding: EmbedSettings | None = None,
-    generator: GeneratorSettings | None = None,
-    vote: Rounds = "none",
-    folder: str | os.PathLike[str] | None = None,
-    progress: bool = False,
-    **options: Any,
-) -> list[Estimate]:
-    """Marks the clean `model` at each length under a throwaway key, and passes `options` to `estimate`.
-
-    The verifier aligns white-box suspects to the clean model.
-    """
-    embedding, estimates = embedding or EmbedSettings(), []
-    if not 1 <= identity_bits <= max(lengths):
-        raise ValueError(f"identity_bits is {identity_bits}; expected 1 to the longest length, {max(lengths)}.")
-    right = test_data.right(model)
-    generator = (generator or GeneratorSettings()) if "keys" in (vote, embedding.smooth) else None
-    # All keys are tried first, so that a length that cannot fit is refused before any long work.
-    for length in lengths:
-        keygen(model, data, b"\0", scheme, length=length)
-    for length in sorted(set(lengths)):
-        secret = hashlib.sha256(f"trial {scheme} {length} {embedding.seed}".encode()).digest()
-        key = keygen(model, data, b"\0", scheme, length=length, generator=generator, secret=secret, progress=progress)
-        place = None if folder is None else Path(folder, f"length-{length}")
-        if place:
-            claim_folder(place / "marked", {"key": key.commitment} | dataclasses.asdict(embedding))
-        if place and checkpoints.latest_step(place / "marked") is not None:
-            marked = model.with_leaves(checkpoints.restore_tree(place / "marked", "kernels"))
-        else:
-            noise = key.noise(embedding.rounds)
-            marked = embed_bits(model, key.scheme, key.message, data, embedding, noise, progress=progress).model
-            if place:
-                checkpoints.save(place / "marked", 0, {}, kernels=marked.kernels)
-        clean = None if key.scheme.black_box else model
-        found = estimate(
-            marked, key, data, test_data, vote=vote, align_to=clean, folder=place, progress=progress, **options
-        )
-        fidelity = paired_drop(right, test_data.right(marked))[0] if clean is None else found.fidelity
-        estimates.append(dataclasses.replace(found, identity_bits=identity_bits, fidelity=fidelity))
-    return estimates
-
-
-def necessary_length(estimates: Sequence[Estimate], max_drop: float, step: int = 50) -> tuple[int, float] | None:
-    """Theorem 3 from measured curves: the minimal L and its F(L), or None if no length in their range will do."""
-    lengths, costs = [each.length for each in estimates], [each.fidelity or 0 for each in estimates]
-    robustness = [each.robustness for each in estimates]
-    return minimal_length(lengths, costs, robustness, estimates[0].identity_bits, max_drop, step)

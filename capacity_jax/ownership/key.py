@@ -11,7 +11,6 @@ import math
 import os
 import secrets
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -26,6 +25,7 @@ from capacity_jax.rounds.generator import KeyGenerator, fit_generator
 from capacity_jax.rounds.voting import Noise, WeightNoise
 from capacity_jax.schemes.base import SCHEMES, Layer, Request, Scheme, Site
 from capacity_jax.settings import GeneratorSettings, Rounds
+from watermark_common.files import local_path
 from watermark_common.keys import KEY_BYTES, derive
 
 SHORTEST_LENGTH, LONGEST_LENGTH = 64, 16_384
@@ -112,11 +112,12 @@ class Key:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file that only its owner can read. It never replaces one."""
-        key_file.write(Path(path), {"secret": self.secret.hex(), "commitment": self.commitment, "claim": self._claim})
+        record = {"secret": self.secret.hex(), "commitment": self.commitment, "claim": self._claim}
+        key_file.write(local_path(path), record)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        record = key_file.read(Path(path))
+        record = key_file.read(local_path(path))
         try:
             claim = key_file.from_json(record["claim"])
             layers = tuple(Layer(**layer | {"shape": tuple(layer["shape"])}) for layer in claim["layers"])

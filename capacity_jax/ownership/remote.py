@@ -16,7 +16,7 @@ from capacity_jax.ownership.key import Key
 from capacity_jax.rounds.generator import KeyGenerator
 from capacity_jax.schemes.triggers import TriggerScheme
 from capacity_jax.settings import Rounds
-from watermark_common.files import new_folder
+from watermark_common.files import local_path, new_folder
 from watermark_common.keys import derive
 from watermark_common.tables import read_table
 
@@ -60,7 +60,7 @@ def export_triggers(key: Key, folder: str | os.PathLike[str], vote: Rounds = "no
     rounds = _count_rounds(key, vote)
     names, shape = _names(key, rounds), key.site.input_shape
     pictures = len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
-    with new_folder(Path(folder), private=True) as partial, (partial / "triggers.npy").open("wb") as array:
+    with new_folder(local_path(folder), private=True) as partial, (partial / "triggers.npy").open("wb") as array:
         header = {"descr": "|u1", "fortran_order": False, "shape": (len(names), *shape)}
         np.lib.format.write_array_header_1_0(array, header)
         for round_number in range(rounds):

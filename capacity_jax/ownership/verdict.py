@@ -4,7 +4,6 @@ import dataclasses
 import hmac
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from capacity_jax.ownership.remote import ask, read_labels
 from capacity_jax.rounds.voting import WeightNoise, majority, round_logits
 from capacity_jax.settings import SIGNIFICANCE, Rounds
 from capacity_jax.theory import certified_radii, p_value
+from watermark_common.files import local_path
 
 Suspect = Classifier | Callable[[np.ndarray], Any] | str | os.PathLike[str]
 CONDITION = (
@@ -82,7 +82,7 @@ def verify(
         bits = read(suspect)
     elif callable(suspect) or isinstance(suspect, str | os.PathLike):
         rounds = key.scheme.read(
-            ask(key, suspect, vote) if callable(suspect) else read_labels(key, Path(suspect), vote)
+            ask(key, suspect, vote) if callable(suspect) else read_labels(key, local_path(suspect), vote)
         )
         bits = majority(rounds[0], rounds[1:])
     else:

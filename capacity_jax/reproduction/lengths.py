@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from capacity_jax.estimation.running import necessary_length
+from capacity_jax.estimation.lengths import necessary_length
 from capacity_jax.reproduction import published
 from capacity_jax.reproduction.study import Condition, Study
 from capacity_jax.theory import plan_length

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from capacity_jax.rounds.voting import Noise
 from capacity_jax.schemes import Scheme
 from capacity_jax.schemes.mtlsign import TrainedHeadMtlSign
 from capacity_jax.settings import Rounds
-from watermark_common import checkpoints
+from watermark_common.checkpoints import kept_arrays
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -61,11 +60,6 @@ class Marks:
     settings: StudySettings
     folder: Path
 
-    def _kept(self, name: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        if checkpoints.latest_step(self.folder / name) is None:
-            checkpoints.save(self.folder / name, 0, {}, arrays=make())
-        return checkpoints.restore_tree(self.folder / name, "arrays")
-
     @functools.cached_property
     def committed(self) -> Key:
         """The key as `keygen` makes it, with our generator."""
@@ -90,7 +84,7 @@ class Marks:
             model, scheme, _ = embed_bits(*start, self.committed.message, self.data, settings, noise)
             return {"kernels": model.kernels} | ({"head": vars(scheme)["head"]} if has_head else {})
 
-        arrays = self._kept(name, embed)
+        arrays = kept_arrays(self.folder / name, embed)
         return Mark(start.model.with_leaves(arrays.pop("kernels")), start.scheme.replace(**arrays))
 
     @functools.cached_property
@@ -107,7 +101,7 @@ class Marks:
             (model, scheme), key, settings = self.plain, self.committed, self.settings.generator(self.cell.repeat)
             return vars(fit_literal_generator(scheme, model, key.message, key.sigma, settings))
 
-        return LiteralGenerator(**self._kept("generator", fit))
+        return LiteralGenerator(**kept_arrays(self.folder / "generator", fit))
 
     @functools.cached_property
     def smoothed(self) -> Mark:

@@ -15,7 +15,7 @@ from capacity_jax.classifiers.data import Data
 from capacity_jax.classifiers.networks import NETWORKS
 from capacity_jax.classifiers.training import train_classifier
 from capacity_jax.estimation.curves import Curve, Estimate, paired_drop
-from capacity_jax.estimation.running import Trial
+from capacity_jax.estimation.running import Trial, plan_runs
 from capacity_jax.reproduction.marks import Cell, Marks
 from capacity_jax.reproduction.presets import EXTENT, StudySettings
 from capacity_jax.settings import TrainingSettings
@@ -73,7 +73,7 @@ class Study:
         key = marks.key(mark, marks.generator if condition.generator == "paper" else marks.committed.generator)
         settings = self.settings.attack(condition.data_share, condition.adaptive)
         trial = Trial(mark.model, key, self._data, self._test, settings, "keys" if condition.generator else "none")
-        curves = trial.curves([condition.attack], [cell.repeat], self.settings.rates)
+        curves = trial.curves(plan_runs([condition.attack], [cell.repeat], self.settings.rates))
         return {
             "fidelity": paired_drop(self._clean_right, trial.right)[0],
             "unmarked_error_rate": trial.error_rate(self._clean),

@@ -13,7 +13,7 @@ from hiwl_jax.formats import bare_jpeg
 from hiwl_jax.pictures.jobs import Job
 from hiwl_jax.pictures.watermarker import Watermarker
 from hiwl_jax.pixels import add_split, as_images, split_residual
-from watermark_common.files import refuse_existing, write_new
+from watermark_common.files import local_path, refuse_existing, write_new
 from watermark_common.threads import Budget, lazy_map
 
 _LARGEST_FILE = 1 << 31
@@ -84,7 +84,8 @@ def add_residual_to_files(
     overwrite: bool = False,
 ) -> None:
     """Loads, marks (Eq. 8) and saves RGB pictures of the residual's size, on all cores. It stops at the first error."""
-    if len({Path(target) for target in targets}) != len(sources) or len(targets) != len(sources):
+    pairs = list(zip(map(local_path, sources), map(local_path, targets), strict=False))
+    if not len({target for _, target in pairs}) == len(sources) == len(targets):
         raise ValueError(f"Got {len(sources)} sources; expected as many different targets.")
 
     raised, lowered = split_residual(residual)
@@ -108,6 +109,5 @@ def add_residual_to_files(
             except ValueError as error:
                 raise ValueError(f"{source}: {error}") from error
 
-    pairs = list(zip(map(Path, sources), map(Path, targets), strict=True))
     for future in lazy_map(mark_some, range(0, len(pairs), _FILES_PER_TASK)):
         future.result()

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -13,6 +12,7 @@ from hiwl_jax.networks import NetworkConfig
 from hiwl_jax.pixels import crop
 from hiwl_jax.training.config import TrainingConfig
 from watermark_common.datasets import open_tfds
+from watermark_common.files import local_path
 from watermark_common.images import list_images, read_image
 from watermark_common.threads import lazy_map
 
@@ -30,7 +30,7 @@ class Source:
 def open_source(name: str) -> Source:
     """Opens a folder of pictures, or `tfds:NAME[:SPLIT]` where NAME is a data set or the folder of a prepared one."""
     if not name.startswith("tfds:"):
-        paths = list_images(Path(name).expanduser())
+        paths = list_images(local_path(name))
         return Source(len(paths), lambda index: read_image(paths[index]))
 
     records = open_tfds(name)

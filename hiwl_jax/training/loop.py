@@ -18,7 +18,9 @@ from hiwl_jax.training.config import TrainingConfig
 from hiwl_jax.training.data import Source, load_batch, prefetch
 from hiwl_jax.training.step import State, compile_step, initial_state, make_batch
 from watermark_common import checkpoints, cluster
+from watermark_common.files import local_path
 from watermark_common.metrics import MetricsLog
+from watermark_common.settings import refuse_changes
 
 _STEPS_PER_LOG_LINE = 50
 
@@ -30,13 +32,7 @@ def _resume(folder: Path, settings: dict[str, Any], fresh: State) -> tuple[int, 
     saved = checkpoints.restore_settings(folder)
     if "training" not in saved:
         raise ValueError(f"{folder} holds a finished model, not a training run; train into a new folder.")
-    for section in ("network", "training"):
-        for name, value in settings[section].items():
-            if saved[section].get(name) != value:
-                raise ValueError(
-                    f"{folder} holds a run with {name}={saved[section].get(name)!r}, not {value!r}; "
-                    "resume with the same settings, or train into a new folder."
-                )
+    refuse_changes(folder, saved["network"] | saved["training"], settings["network"] | settings["training"])
     rest = checkpoints.restore_tree(folder, "trainer", fresh._replace(params=None))
     return step, rest._replace(params=checkpoints.restore_tree(folder, "params", fresh.params))
 
@@ -72,7 +68,7 @@ def train(
         )
     if config.group_size % network_config.views:
         raise ValueError(f"group_size is {config.group_size}; expected a multiple of views ({network_config.views}).")
-    folder, network = Path(folder), build_network(network_config)
+    folder, network = local_path(folder), build_network(network_config)
     # Only the batches tell the stages apart, so runs that split the same steps differently compile once.
     unstaged = dataclasses.replace(config, stage1_steps=config.steps, stage2_steps=0)
     compiled = compile_step(network, unstaged, tuple(jax.devices()))

@@ -37,6 +37,13 @@ def test_an_id_comes_back_as_typed_and_a_public_mark_says_so(hiwl, identifier):
     assert "public" in hiwl("read", "out.webp")[1]
 
 
+def test_a_tilde_that_the_shell_left_means_home_and_one_in_a_name_does_not(hiwl, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path("home").resolve()))
+    Path("cup.jpg").rename("~cup.jpg")
+    assert hiwl("embed", "~cup.jpg", "--output=~/marked", "--text", "x")[0] == 0
+    assert (Path("home/marked/~cup.jpg").exists(), Path("~").exists()) == (True, False)
+
+
 def test_a_strangers_payload_is_inert_in_a_terminal(hiwl):
     hiwl("embed", "cup.jpg", "--output", "out.png", "--text", "\x1b[2J\n\u202e")
     assert r'"\x1b[2J\n\u202e"' in hiwl("read", "out.png")[1]
@@ -80,6 +87,7 @@ def test_verification_raises_the_strength_or_leaves_no_file(hiwl, photo):
         (f"read cup.jpg --key watermark-key-1:{'ab' * 32}", "Got a key itself; expected the name of its file.\n"),
         ("embed --output o --text x", "Name a picture"),
         ("keygen cup.jpg", "exists"),
+        ("embed cup.jpg --output gs://bucket/marked --text x", "expected a path on this machine"),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(hiwl, photo, arguments, message):

@@ -18,6 +18,7 @@ from hiwl_jax.training.step import compile_step, initial_state, make_batch, trai
 
 NETWORK = PRESETS["smoke"].network
 CONFIG = dataclasses.replace(PRESETS["smoke"].training, stage1_steps=50, stage2_steps=100)
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 UNMASKED = np.ones((4, 1, 1, 1), np.float32)
 
 
@@ -123,14 +124,17 @@ def test_bfloat16_convolves_in_it_and_keeps_float32_weights(architecture, crops)
     config = dataclasses.replace(CONFIG, bfloat16=True)
     batch = jax.eval_shape(functools.partial(make_batch, network, config), 0, crops[:4, :32, :32], UNMASKED)
     step = jax.make_jaxpr(functools.partial(train_step, network, config), return_shape=True)
-    program, (state, _) = step(jax.eval_shape(lambda: initial_state(network, config)), batch, None)
+    program, (state, _) = step(initial_state.eval_shape(network, config), batch, None)
     assert re.search(r":bf16\[[\d,]+\] = conv_general_dilated", str(program))
     assert {leaf.dtype for leaf in jax.tree.leaves(state.params)} == {np.dtype("float32")}
 
 
-@pytest.mark.parametrize(("output", "message"), [("run", ". holds no pictures"), ("gs://bucket/run", "Got gs://")])
-def test_the_launcher_reports_bad_input_in_one_line(tmp_path, output, message):
-    command = [sys.executable, "-m", "experiments.hiwl_train", "--data=.", f"--output={output}"]
+@pytest.mark.parametrize(
+    ("flag", "message"), [("--export=used", "used already holds"), ("--output=gs://bucket/run", "Got gs://")]
+)
+def test_the_launcher_reports_bad_input_in_one_line_before_it_trains(model, tmp_path, flag, message):
+    model.save(tmp_path / "used")
+    command = [sys.executable, "-m", "experiments.hiwl_train", "--data=.", "--output=run", flag]
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert result.returncode == 2
     assert result.stderr.splitlines()[-1].startswith(f"error: {message}")
