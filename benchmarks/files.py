@@ -5,6 +5,7 @@ python benchmarks/files.py [--photos=FOLDER]
 
 import contextlib
 import io
+import itertools
 import os
 import shutil
 import subprocess
@@ -16,7 +17,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from absl import flags
-from PIL import Image
+from PIL import Image, ImageOps
 from skimage import data
 from timing import milliseconds
 
@@ -30,9 +31,14 @@ PHOTOS = flags.DEFINE_string("photos", None, "A folder of pictures, in place of 
 _GRAIN = 3  # Levels. An enlarged photo would otherwise compress far better than a camera's.
 
 
+def _photos() -> list[np.ndarray]:
+    if PHOTOS.value:
+        return [read_image(path) for path in list_images(Path(PHOTOS.value))[:20]]
+    return [data.astronaut(), data.coffee(), data.chelsea(), data.rocket()]
+
+
 def _make(folder: Path, count: int, size: tuple[int, int], suffix: str = ".jpg") -> Path:
-    photos = [data.astronaut(), data.coffee(), data.chelsea(), data.rocket()]
-    photos = [read_image(path) for path in list_images(Path(PHOTOS.value))[:20]] if PHOTOS.value else photos
+    photos = _photos()
     grain = np.random.default_rng(0).normal(0, _GRAIN, (*size[::-1], 1)).astype(np.int16)
     folder.mkdir()
     for index in range(count):
@@ -108,7 +114,20 @@ def _crops(root: Path, suffix: str) -> None:
     print(f"1000 {suffix} crops: Pillow and NumPy {theirs:.0f} ms, ours {time:.0f} ms ({theirs / time:.2f}x as fast)")
 
 
+def _jpeg_changes() -> None:
+    marker = hiwl_jax.Watermarker()
+    for width, quality in itertools.product((640, 1400), (50, 75, 90)):
+        changes = []
+        for photo in map(Image.fromarray, _photos()):
+            ImageOps.scale(photo, width / photo.width).save(file := io.BytesIO(), "JPEG", quality=quality)
+            marked = marker.embed_file(original := file.getvalue(), "benchmark", verify=False).data
+            before, after = (np.asarray(Image.open(io.BytesIO(each))) for each in (original, marked))
+            changes.append((cv2.PSNR(before, after), len(marked) / len(original) - 1))
+        print("{} wide at quality {}: {:.1f} dB, {:.1%} larger".format(width, quality, *np.mean(changes, 0)))
+
+
 def main() -> None:
+    _jpeg_changes()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as name:
         _folders(root := Path(name))
