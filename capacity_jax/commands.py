@@ -8,6 +8,7 @@ import re
 import numpy as np
 
 import capacity_jax
+from capacity_jax.classifiers.classifier import Classifier
 from capacity_jax.classifiers.data import Data
 from capacity_jax.classifiers.loading import import_callable, load_model, save_model
 from capacity_jax.estimation.curves import paired_drop
@@ -23,17 +24,25 @@ _EXAMPLES_COMPARED = 1000
 _LONGEST_ANNOUNCEMENT = 1 << 20
 
 
-def _data(source: str, options: argparse.Namespace, key: Key | None = None) -> Data:
-    """A key remembers the size of square pictures."""
+def _data(source: str, options: argparse.Namespace, model: Classifier, key: Key | None = None) -> Data:
+    """A key remembers the size of square pictures. Grey ones get three channels if the model cannot take one."""
     shape = key.site.input_shape if key else ()
-    return capacity_jax.load_data(source, options.image_size or (shape[0] if shape[:1] == shape[1:2] != () else None))
+    size = options.image_size or (shape[0] if shape[:1] == shape[1:2] != () else None)
+    data = capacity_jax.load_data(source, size)
+    if data.inputs.shape[3:] == (1,):
+        try:
+            model.count_classes(data.sample)
+        except ValueError:
+            return capacity_jax.load_data(source, size, rgb=True)
+    return data
 
 
 def keygen(options: argparse.Namespace) -> int:
     refuse_existing_key(options.key)
+    clean = load_model(options.checkpoint, options.model)
     key = capacity_jax.keygen(
-        load_model(options.checkpoint, options.model),
-        _data(options.data, options),
+        clean,
+        _data(options.data, options, clean),
         options.identity,
         options.scheme,
         length=options.length,
@@ -53,8 +62,9 @@ def keygen(options: argparse.Namespace) -> int:
 def embed(options: argparse.Namespace) -> int:
     refuse_used_folder(options.output)
     key, settings = Key.load(options.key), read_settings(options, EmbedSettings)
-    clean, data = load_model(options.checkpoint, options.model), _data(options.data, options, key)
-    test = _data(options.test_data, options, key) if options.test_data else None
+    clean = load_model(options.checkpoint, options.model)
+    data = _data(options.data, options, clean, key)
+    test = _data(options.test_data, options, clean, key) if options.test_data else None
     labels = test and test.require_labels(clean.count_classes(test.sample))
     marked = capacity_jax.embed(clean, key, data, settings, progress=True)
     save_model(marked, options.output)
@@ -112,7 +122,7 @@ def estimate(options: argparse.Namespace) -> int:
     if options.lengths and options.align_to:
         raise ValueError("--align-to goes with --key. With --lengths, suspects are always aligned to --checkpoint.")
     key, model = options.key and Key.load(options.key), load_model(options.checkpoint, options.model)
-    data, test = _data(options.data, options, key), _data(options.test_data, options, key)
+    data, test = (_data(source, options, model, key) for source in (options.data, options.test_data))
     shared = {"settings": read_settings(options, AttackSettings), "folder": options.output / "curves", "progress": True}
     shared |= {
         name: value

@@ -129,10 +129,10 @@ def _stack(read: Callable[[int], np.ndarray], count: int, size: int | None) -> A
     return _rows(read_sized, (count, *read_sized(0).shape))
 
 
-def _from_folder(folder: Path, size: int | None) -> Data:
+def _from_folder(folder: Path, size: int | None, rgb: bool) -> Data:
     paths = list_images(folder)
     probed = (read_image(path) for path in paths[:: max(1, len(paths) // _PICTURES_PROBED)])
-    channels = 3 if any(np.ptp(picture, axis=-1).any() for picture in probed) else 1
+    channels = 3 if rgb or any(np.ptp(picture, axis=-1).any() for picture in probed) else 1
     inputs = _stack(lambda index: read_image(paths[index])[..., :channels], len(paths), size)
     if any(path.parent == folder for path in paths):
         return Data(inputs)
@@ -152,11 +152,11 @@ def _from_arrays(path: Path) -> Data:
     return Data(inputs, labels)
 
 
-def load_data(source: str | Path, image_size: int | None = None) -> Data:
+def load_data(source: str | Path, image_size: int | None = None, *, rgb: bool = False) -> Data:
     """Opens a folder of pictures, an `.npz` file of `inputs` and `labels`, or `tfds:NAME[:SPLIT]`.
 
     A folder for each class gives labels: its number if all are numbered, and otherwise its place in sorted order.
-    Pictures are cropped square and resized to `image_size`, if given. A set of grey pictures has one channel.
+    Pictures are cropped square and resized to `image_size`, if given. A grey folder has one channel, unless `rgb`.
     """
     if str(source).startswith("tfds:"):
         records = open_tfds(str(source))
@@ -165,4 +165,4 @@ def load_data(source: str | Path, image_size: int | None = None) -> Data:
         inputs = _stack(lambda index: records[index]["image"], len(records), image_size)
         return Data(inputs, labels, tuple(getattr(label, "names", ())))
     path = local_path(source)
-    return _from_folder(path, image_size) if path.is_dir() else _from_arrays(path)
+    return _from_folder(path, image_size, rgb) if path.is_dir() else _from_arrays(path)

@@ -8,7 +8,7 @@ import orbax.checkpoint as ocp
 import pytest
 from PIL import Image
 
-from capacity_jax import load_model
+from capacity_jax import Classifier, Key, load_model, save_model
 from capacity_jax.cli import main
 
 MODEL = "--model their_model:network --data train.npz"
@@ -77,6 +77,21 @@ def test_an_owner_marks_verifies_and_estimates(capacity):
         status, output, error = capacity(line)
         assert (status, output, error.count("\n")) == (2, "", 1)
         assert message in error
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_grey_pictures_get_the_channels_that_the_model_takes(capacity, digits, channels):
+    Path("scans").mkdir()
+    Image.fromarray(digits.inputs[0, ..., 0]).save("scans/0.png")
+    Path("linear.py").write_text(
+        "def apply(params, x): return x.reshape(len(x), -1) @ params['first'] @ params['last']"
+    )
+    rng = np.random.default_rng(0)
+    params = {"first": rng.normal(size=(64 * channels, 100)), "last": rng.normal(size=(100, 10))}
+    save_model(Classifier.of_weights(params), "weights")
+    line = "keygen a.key --model linear:apply --checkpoint weights --data scans --identity A --length 64 --layers last"
+    assert capacity(line)[0] == 0
+    assert Key.load("a.key").site.input_shape == (8, 8, channels)
 
 
 def test_the_demo_catches_the_thief_and_clears_the_innocent(capacity):
