@@ -14,9 +14,11 @@ def _convolve(x: jax.Array, width: int, size: int, stride: int = 1, *, train: bo
 
 
 def _halve(x: jax.Array) -> jax.Array:
-    """Max pooling. On a CPU, this form's gradient is much quicker than `nn.max_pool`'s."""
+    """Max pooling. `nn.max_pool`'s gradient is slower on a CPU, and `max`'s is NaN if XLA recomputes x inexactly."""
     count, height, width, channels = x.shape
-    return x.reshape(count, height // 2, 2, width // 2, 2, channels).max((2, 4))
+    blocks = x.reshape(count, height // 2, 2, width // 2, 2, channels)
+    rows = jnp.maximum(blocks[:, :, 0], blocks[:, :, 1])
+    return jnp.maximum(rows[:, :, :, 0], rows[:, :, :, 1])
 
 
 class SmallResNet(nn.Module):
