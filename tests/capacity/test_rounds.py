@@ -71,7 +71,7 @@ def test_equation_13_as_printed_spells_the_message_on_an_innocent_model(owned, i
     assert abs(np.mean((largest > 0) == key.message) - 0.5) > 0.35  # Chance gives 0.04.
 
 
-def test_the_literal_generator_moves_the_loss_as_far_as_weight_noise_does(owned):
+def test_the_literal_generator_moves_the_loss_about_as_far_as_weight_noise_does(owned):
     (key, marked), settings = owned("uchida"), GeneratorSettings(samples=200, steps=200)
     literal, answers = (
         fit_literal_generator(key.scheme, marked, key.message, key.sigma, settings),
@@ -82,7 +82,7 @@ def test_the_literal_generator_moves_the_loss_as_far_as_weight_noise_does(owned)
         losses = jax.vmap(key.scheme.loss, (0, None))(round_logits(key.scheme, marked, noise, 200), answers)
         return np.median(np.abs(losses - key.scheme.loss(key.scheme.all_logits(marked), answers)))
 
-    assert moves(literal) == pytest.approx(moves(WeightNoise(key.sigma)), rel=0.5)
+    assert 1 / 3 < moves(literal) / moves(WeightNoise(key.sigma)) < 3  # Its gain is set from eight draws.
 
 
 def test_the_committed_generator_makes_no_false_claim(owned, innocent):

@@ -10,6 +10,7 @@ from hiwl_jax.networks.tiled_decoder import fold
 from hiwl_jax.networks.tiled_encoder import cells_to_pixels
 from hiwl_jax.training import PRESETS
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 SMALL = dataclasses.replace(PRESETS["smoke"].network, decoder_width=2, max_change=2.0)
 
 
