@@ -6,7 +6,7 @@ python benchmarks/hiwl_128.py [--data=FOLDER]
 from pathlib import Path
 
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 from skimage import data
 from timing import milliseconds
 
@@ -24,6 +24,7 @@ def _numpy_add(images: np.ndarray, residual: np.ndarray) -> np.ndarray:
 
 
 def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.ERROR)
     rng, model = np.random.default_rng(0), hiwl_jax.load("hiwl-128")
     if DATA.value:
         covers = load_covers(Path(DATA.value), 128, 100)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 from skimage import data
 from timing import milliseconds
 
@@ -31,6 +31,7 @@ def _peer_times(name: str, image: np.ndarray, repeats: int) -> tuple[float, floa
 
 
 def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.ERROR)
     photo = read_image(Path(PHOTO.value)) if PHOTO.value else data.coffee()
     marker, stranger = hiwl_jax.Watermarker(b"1" * 32), hiwl_jax.Watermarker(b"2" * 32)
     for size, repeats in (((768, 512), 5), ((4000, 3000), 1)):
