@@ -11,8 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from watermark_common.threads import thread_map
-
 Kernels = dict[str, jax.Array]
 _VALUES_PER_BATCH = 1 << 20
 
@@ -27,14 +25,11 @@ def batch_size_for(shape: tuple[int, ...]) -> int:
     return int(np.clip(_VALUES_PER_BATCH // math.prod(shape), 8, 256))
 
 
-def in_batches(function: Callable[[np.ndarray], Any], count: int, size: int, mapper: Callable = map) -> np.ndarray:
+def in_batches(function: Callable[[np.ndarray], Any], count: int, size: int) -> np.ndarray:
     """Joins `function(rows)` over all rows. The last batch is padded, so that one compiled shape serves."""
     size = math.ceil(count / math.ceil(count / size))
-
-    def run(start: int) -> np.ndarray:
-        return np.asarray(function(np.arange(start, start + size) % count))
-
-    return np.concatenate([run(0), *mapper(run, range(size, count, size))])[:count]  # The first compiles, alone.
+    parts = [np.asarray(function(np.arange(start, start + size) % count)) for start in range(0, count, size)]
+    return np.concatenate(parts)[:count]
 
 
 def named_leaves(params: Any) -> dict[str, Any]:
@@ -108,9 +103,9 @@ class Classifier(struct.PyTreeNode):
         return digest.hexdigest()
 
     def logits(self, inputs: Any) -> np.ndarray:
-        """Runs the model on any number of inputs. Batches fill a CPU's cores better side by side than in turn."""
+        """Runs the model on any number of inputs."""
         run = functools.partial(_run, jax.device_put(self))
-        return in_batches(lambda rows: run(inputs[rows]), len(inputs), batch_size_for(inputs.shape[1:]), thread_map)
+        return in_batches(lambda rows: run(inputs[rows]), len(inputs), batch_size_for(inputs.shape[1:]))
 
     def predict(self, inputs: Any) -> np.ndarray:
         return self.logits(inputs).argmax(-1)
