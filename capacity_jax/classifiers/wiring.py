@@ -103,6 +103,9 @@ class _Tracer:
         elif name in ("reduce_window_sum", "reduce_window_max"):
             windows = zip(params["window_dimensions"], params["window_strides"], params["padding"], strict=True)
             pairs = [(inputs[0][at], output[at]) for at, window in enumerate(windows) if window == (1, 1, (0, 0))]
+        elif name == "slice":
+            sizes = zip(shapes[0], equation.outvars[0].aval.shape, strict=True)
+            pairs = [(inputs[0][at], output[at]) for at, (whole, part) in enumerate(sizes) if whole == part]
         elif name == "pad":
             edges = enumerate(params["padding_config"])
             pairs = [(inputs[0][at], output[at]) for at, edge in edges if not any(edge)]
