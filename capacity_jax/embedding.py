@@ -20,7 +20,7 @@ from capacity_jax.tuning import Goal, Tuner, rates
 _WARM_UP = 10
 _HEADROOM = 1.0  # The loss aims this far past the margin, since it only ever approaches its aim.
 _WEIGHT_GROWTH = 3
-_NEGLIGIBLE_HARM = 1e-3  # Nats. Fine-tuning would gain no accuracy below this, and is slow on a large model.
+_NEGLIGIBLE_HARM = 1e-3  # Nats. Fine-tuning has little to mend below this, and is slow on a large model.
 _PROBING_RATE, _MOST_STEP_HARM, _MOST_HALVINGS = 0.01, 0.5, 8
 _PRUNED_SHARES = 0.1, 0.4
 _RANK_JITTER = 0.2  # A thief may rank neurons otherwise.
