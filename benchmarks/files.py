@@ -23,8 +23,8 @@ from timing import milliseconds
 
 import hiwl_jax
 from hiwl_jax import cli
-from watermark_common.images import list_images, read_image
-from watermark_common.launch import launch
+from watermark_common.cli.launch import launch
+from watermark_common.io.images import list_images, read_image
 from watermark_common.threads import count_cores
 
 PHOTOS = flags.DEFINE_string("photos", None, "A folder of pictures, in place of scikit-image's.")

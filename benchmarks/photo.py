@@ -15,7 +15,7 @@ from timing import milliseconds
 
 import hiwl_jax
 from hiwl_jax.evaluation.peers import open_peer
-from watermark_common.images import read_image
+from watermark_common.io.images import read_image
 
 PHOTO = flags.DEFINE_string("photo", None, "A picture, in place of scikit-image's coffee cup.")
 LARGE_RIVAGAN = flags.DEFINE_bool("large_rivagan", True, "Run rivaGan at 12 MP too, which takes many gigabytes.")

@@ -11,7 +11,7 @@ from skimage import data
 
 import hiwl_jax
 from hiwl_jax.evaluation import contact_sheet
-from hiwl_jax.pictures.stress import EVERYDAY_EDITS
+from hiwl_jax.mark.stress import EVERYDAY_EDITS
 
 _EDITS = "unedited", "JPEG 40", "half the area", "rotated", "captioned", "screenshot"
 

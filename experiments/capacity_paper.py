@@ -12,7 +12,7 @@ from capacity_jax.reproduction.catalogue import EXPERIMENTS, conditions_of
 from capacity_jax.reproduction.presets import PRESETS, StudySettings
 from capacity_jax.reproduction.study import Study
 from experiments.paper_flags import PaperFlags
-from watermark_common.launch import define_flags, launch, with_flags
+from watermark_common.cli.launch import define_flags, launch, with_flags
 
 DATA = flags.DEFINE_string("data", "tfds:cifar10:train", "Class folders, an .npz file, or tfds:NAME[:SPLIT].")
 TEST_DATA = flags.DEFINE_string("test_data", "tfds:cifar10:test", "The data that measures accuracy.")

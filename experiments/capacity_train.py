@@ -9,8 +9,8 @@ from capacity_jax import load_data
 from capacity_jax.classifiers.networks import NETWORKS
 from capacity_jax.classifiers.training import train_classifier
 from capacity_jax.settings import TrainingSettings
-from watermark_common.files import local_path
-from watermark_common.launch import define_cluster_flags, define_flags, join_cluster, launch, with_flags
+from watermark_common.cli.launch import define_cluster_flags, define_flags, join_cluster, launch, with_flags
+from watermark_common.io.files import local_path
 
 DATA = flags.DEFINE_string("data", None, "Class folders, an .npz file, or tfds:NAME[:SPLIT].", required=True)
 TEST_DATA = flags.DEFINE_string("test_data", None, "Data on which to report the accuracy.", required=True)

@@ -11,8 +11,8 @@ from absl import flags
 import hiwl_jax
 from hiwl_jax.evaluation import load_covers
 from hiwl_jax.evaluation.attacks import measure_attacks
-from watermark_common.files import local_path
-from watermark_common.launch import launch
+from watermark_common.cli.launch import launch
+from watermark_common.io.files import local_path
 
 DATA = flags.DEFINE_string("data", None, "A folder of pictures.", required=True)
 MODEL = flags.DEFINE_string("model", "photo", "A shipped name or a checkpoint folder.")

@@ -12,9 +12,9 @@ from hiwl_jax.evaluation import SUITES, contact_sheet
 from hiwl_jax.evaluation.edits import Trial
 from hiwl_jax.evaluation.report import amplified_residual
 from hiwl_jax.pixels import crop
-from watermark_common.files import local_path
-from watermark_common.images import read_image
-from watermark_common.launch import launch
+from watermark_common.cli.launch import launch
+from watermark_common.io.files import local_path
+from watermark_common.io.images import read_image
 
 PHOTO = flags.DEFINE_string("photo", None, "Your own picture, in place of NASA's portrait of Eileen Collins.")
 OUTPUT = flags.DEFINE_string("output", "output/demo.png", "Where to draw the result.")

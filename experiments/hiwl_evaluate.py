@@ -9,8 +9,8 @@ from absl import flags
 
 import hiwl_jax
 from hiwl_jax.evaluation import SUITES, evaluate, format_table, load_covers, mark, random_messages, write_report
-from watermark_common.files import local_path
-from watermark_common.launch import launch
+from watermark_common.cli.launch import launch
+from watermark_common.io.files import local_path
 
 MODES = "single-shot", "latent"
 DATA = flags.DEFINE_string("data", None, "A folder of pictures.", required=True)

@@ -11,8 +11,8 @@ from experiments.paper_flags import PaperFlags
 from hiwl_jax.reproduction.catalogue import EXPERIMENTS
 from hiwl_jax.reproduction.presets import PRESETS, StudySettings
 from hiwl_jax.reproduction.study import DOMAINS, Study
-from watermark_common.files import local_path
-from watermark_common.launch import define_flags, launch, with_flags
+from watermark_common.cli.launch import define_flags, launch, with_flags
+from watermark_common.io.files import local_path
 
 DATA = flags.DEFINE_string("data", None, f"A folder with test pictures in each of {', '.join(DOMAINS)}.")
 TRAIN_DATA = flags.DEFINE_string("train_data", None, "For Table 8: a folder of pictures, or tfds:NAME[:SPLIT].")

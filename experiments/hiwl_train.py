@@ -10,9 +10,9 @@ from absl import flags
 from hiwl_jax import Model, load
 from hiwl_jax.networks import NetworkConfig
 from hiwl_jax.training import PRESETS, TrainingConfig, open_source, train
-from watermark_common import checkpoints
-from watermark_common.files import local_path
-from watermark_common.launch import define_cluster_flags, define_flags, join_cluster, launch, with_flags
+from watermark_common.cli.launch import define_cluster_flags, define_flags, join_cluster, launch, with_flags
+from watermark_common.io.files import local_path
+from watermark_common.training import checkpoints
 
 DATA = flags.DEFINE_string("data", None, "A folder of pictures, or tfds:NAME[:SPLIT].", required=True)
 OUTPUT = flags.DEFINE_string("output", None, "The folder for checkpoints and metrics.jsonl.", required=True)

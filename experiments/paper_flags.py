@@ -6,7 +6,7 @@ from typing import Any
 
 from absl import flags
 
-from watermark_common.files import local_path
+from watermark_common.io.files import local_path
 from watermark_common.results import Experiment, draw_result, write_result
 
 

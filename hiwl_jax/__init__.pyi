@@ -1,9 +1,9 @@
-from .geometry.search import Sighting as Sighting
+from .files.batches import add_residual_to_files as add_residual_to_files
+from .mark.layout import load_key as load_key
+from .mark.reading import Reading as Reading
+from .mark.watermarker import MarkedFile as MarkedFile
+from .mark.watermarker import Watermarker as Watermarker
 from .model import Model as Model
 from .model import load as load
-from .pictures.files import add_residual_to_files as add_residual_to_files
-from .pictures.layout import load_key as load_key
-from .pictures.reading import Reading as Reading
-from .pictures.watermarker import MarkedFile as MarkedFile
-from .pictures.watermarker import Watermarker as Watermarker
 from .pixels import add_residual as add_residual
+from .search.search import Sighting as Sighting

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from watermark_common.process import cache_compilations
-from watermark_common.terminal import Parser, add_command, on_demand, run_command, say
+from watermark_common.cli.process import cache_compilations
+from watermark_common.cli.terminal import Parser, add_command, on_demand, run_command, say
 
 _FORMATS = "jpeg", "jpg", "png", "tiff", "webp", "avif", "heic", "bmp"
 

@@ -17,15 +17,15 @@ from PIL import Image, ImageOps
 from tqdm import tqdm
 
 from hiwl_jax import formats
-from hiwl_jax.pictures.files import Outcome, mark_file, opened
-from hiwl_jax.pictures.jobs import Job, find_pictures, plan, plan_from_manifest
-from hiwl_jax.pictures.payload import Payload, parse_identifier
-from hiwl_jax.pictures.reading import Reading
-from hiwl_jax.pictures.watermarker import Watermarker, check_strength
-from watermark_common.files import refuse_existing, write_new
+from hiwl_jax.files.batches import Outcome, mark_file, opened
+from hiwl_jax.files.jobs import Job, find_pictures, plan, plan_from_manifest
+from hiwl_jax.mark.payload import Payload, parse_identifier
+from hiwl_jax.mark.reading import Reading
+from hiwl_jax.mark.watermarker import Watermarker, check_strength
+from watermark_common.cli.terminal import ERROR, NOT_FOUND, cause, say
+from watermark_common.io.files import refuse_existing, write_new
+from watermark_common.io.tables import as_cell
 from watermark_common.keys import load_key
-from watermark_common.tables import as_cell
-from watermark_common.terminal import ERROR, NOT_FOUND, cause, say
 from watermark_common.threads import lazy_map
 
 Item = TypeVar("Item")
@@ -153,7 +153,7 @@ def read(options: argparse.Namespace) -> int:
 
 def stress(options: argparse.Namespace) -> int:
     from hiwl_jax.evaluation.report import contact_sheet
-    from hiwl_jax.pictures.stress import stress as apply_edits
+    from hiwl_jax.mark.stress import stress as apply_edits
 
     output = options.output or Path(f"{options.input.stem}-stress.png")
     if output.suffix.lower() != ".png":

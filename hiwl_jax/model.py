@@ -12,14 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hiwl_jax.geometry.scanner import Scanner
-from hiwl_jax.geometry.search import Sighting, search
 from hiwl_jax.networks import Network, NetworkConfig, TiledNetwork, build_network
 from hiwl_jax.networks.base import Params
 from hiwl_jax.pixels import as_images, describe
-from watermark_common import checkpoints
-from watermark_common.files import local_path
+from hiwl_jax.search.scanner import Scanner
+from hiwl_jax.search.search import Sighting, search
+from watermark_common.io.files import local_path
 from watermark_common.threads import thread_map
+from watermark_common.training import checkpoints
 
 _SHIPPED = Path(__file__).parent / "weights"
 _FORMAT, _VERSION = "hiwl-model", 1

@@ -34,7 +34,7 @@ def compile_once(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def leave_the_process_alone(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
-    monkeypatch.setattr("watermark_common.terminal.prepare_process", importlib.import_module)
+    monkeypatch.setattr("watermark_common.cli.terminal.prepare_process", importlib.import_module)
 
 
 @pytest.fixture(scope="session")

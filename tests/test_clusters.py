@@ -22,7 +22,7 @@ from capacity_jax.classifiers.training import train_classifier
 from capacity_jax.settings import TrainingSettings
 from hiwl_jax.training import PRESETS, open_source, train
 from hiwl_jax.training.data import Source, load_batch
-from watermark_common import checkpoints
+from watermark_common.training import checkpoints
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 NETWORK, CONFIG = PRESETS["smoke"]

@@ -10,7 +10,7 @@ import pytest
 import hiwl_jax
 from hiwl_jax.networks import build_network
 from hiwl_jax.training import PRESETS
-from watermark_common.compiling import jit_for_one_run
+from watermark_common.training.compiling import jit_for_one_run
 
 SHIPPED = Path(hiwl_jax.__file__).parent / "weights" / "hiwl-128"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from watermark_common.files import local_path, write_new
+from watermark_common.io.files import local_path, write_new
 
 KEY_BYTES = 32
 _PREFIX = "watermark-key-1:"

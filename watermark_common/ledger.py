@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from watermark_common.files import write_new
+from watermark_common.io.files import write_new
 from watermark_common.settings import refuse_changes
 from watermark_common.threads import count_cores
 

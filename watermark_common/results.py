@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 from PIL import Image
 
-from watermark_common.files import write_new
+from watermark_common.io.files import write_new
 
 _DIGITS = 5
 

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from capacity_jax.classifiers.classifier import Classifier
-from watermark_common.datasets import open_tfds
-from watermark_common.files import local_path
-from watermark_common.images import list_images, read_image
+from watermark_common.io.files import local_path
+from watermark_common.io.images import list_images, read_image
+from watermark_common.training.datasets import open_tfds
 
 _MOST_BYTES_IN_MEMORY = 1 << 30
 _PICTURES_PROBED = 32

@@ -15,8 +15,8 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from capacity_jax.classifiers.classifier import Classifier
-from watermark_common.checkpoints import forget_paths
-from watermark_common.files import local_path, new_folder
+from watermark_common.io.files import local_path, new_folder
+from watermark_common.training.checkpoints import forget_paths
 
 _INFERENCE: dict[str, Any] = {"train": False, "training": False, "is_training": False, "deterministic": True}
 

@@ -17,11 +17,11 @@ from tqdm import tqdm
 from capacity_jax.classifiers.classifier import Classifier, to_floats
 from capacity_jax.classifiers.data import Data
 from capacity_jax.settings import TrainingSettings
-from watermark_common import checkpoints, cluster
-from watermark_common.compiling import jit_for_one_run
-from watermark_common.metrics import MetricsLog
 from watermark_common.settings import refuse_changes
 from watermark_common.threads import lazy_map
+from watermark_common.training import checkpoints, cluster
+from watermark_common.training.compiling import jit_for_one_run
+from watermark_common.training.metrics import MetricsLog
 
 _LABEL_SMOOTHING = 0.1
 

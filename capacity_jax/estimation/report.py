@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from capacity_jax.attacks import ATTACKS
 from capacity_jax.estimation.curves import Estimate
 from capacity_jax.estimation.lengths import necessary_length
-from watermark_common.files import write_new
+from watermark_common.io.files import write_new
 
 _DROPS = 0, 0.005, 0.01, 0.03
 _PLOTTED_POINTS = 5

@@ -25,7 +25,7 @@ from capacity_jax.rounds.generator import KeyGenerator, fit_generator
 from capacity_jax.rounds.voting import Noise, WeightNoise
 from capacity_jax.schemes.base import SCHEMES, Layer, Request, Scheme, Site
 from capacity_jax.settings import GeneratorSettings, Rounds
-from watermark_common.files import local_path
+from watermark_common.io.files import local_path
 from watermark_common.keys import KEY_BYTES, derive
 
 SHORTEST_LENGTH, LONGEST_LENGTH = 64, 16_384

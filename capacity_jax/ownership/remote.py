@@ -16,9 +16,9 @@ from capacity_jax.ownership.key import Key
 from capacity_jax.rounds.generator import KeyGenerator
 from capacity_jax.schemes.triggers import TriggerScheme
 from capacity_jax.settings import Rounds
-from watermark_common.files import local_path, new_folder
+from watermark_common.io.files import local_path, new_folder
+from watermark_common.io.tables import read_table
 from watermark_common.keys import derive
-from watermark_common.tables import read_table
 
 
 @jax.jit

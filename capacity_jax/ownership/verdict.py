@@ -17,7 +17,7 @@ from capacity_jax.ownership.remote import ask, read_labels
 from capacity_jax.rounds.voting import WeightNoise, majority, round_logits
 from capacity_jax.settings import SIGNIFICANCE, Rounds
 from capacity_jax.theory import certified_radii, p_value
-from watermark_common.files import local_path
+from watermark_common.io.files import local_path
 
 Suspect = Classifier | Callable[[np.ndarray], Any] | str | os.PathLike[str]
 CONDITION = (

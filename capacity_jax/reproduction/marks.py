@@ -16,7 +16,7 @@ from capacity_jax.rounds.voting import Noise
 from capacity_jax.schemes import Scheme
 from capacity_jax.schemes.mtlsign import TrainedHeadMtlSign
 from capacity_jax.settings import Rounds
-from watermark_common.checkpoints import kept_arrays
+from watermark_common.training.checkpoints import kept_arrays
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from tqdm import trange
 
-from watermark_common.compiling import jit_for_one_run
+from watermark_common.training.compiling import jit_for_one_run
 
 GRID = 32  # Pictures are generated at this size, and resized to a trigger's.
 _LATENT = 64

@@ -10,12 +10,12 @@ from tqdm import tqdm
 from hiwl_jax.colour import RGB_TO_OPPONENT
 from hiwl_jax.evaluation.quality import psnr
 from hiwl_jax.evaluation.scores import add_each
-from hiwl_jax.geometry import frames
-from hiwl_jax.geometry.leads import Survey, view_at
+from hiwl_jax.mark.layout import tile_period
+from hiwl_jax.mark.watermarker import Watermarker
 from hiwl_jax.masking import texture_mask
 from hiwl_jax.model import Model
-from hiwl_jax.pictures.layout import tile_period
-from hiwl_jax.pictures.watermarker import Watermarker
+from hiwl_jax.search import frames
+from hiwl_jax.search.leads import Survey, view_at
 
 GAINS = 1.0, 1.5, 2.0  # An attacker cannot test a guess, so each is reported on its own.
 _PAYLOAD, _OTHER_PAYLOAD = "first", "second"

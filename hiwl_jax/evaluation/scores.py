@@ -11,7 +11,7 @@ from tqdm import tqdm
 from hiwl_jax.evaluation import quality
 from hiwl_jax.evaluation.edits import SUITES, Edit, Trial
 from hiwl_jax.pixels import add_residual, crop
-from watermark_common.images import list_images, read_image
+from watermark_common.io.images import list_images, read_image
 
 
 class Method(Protocol):

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from watermark_common.images import to_rgb
+from watermark_common.io.images import to_rgb
 
 MOST_PIXELS = 200_540_160  # A "200 MP" phone's 16320 x 12288. For an animation, over all its frames.
 MOST_FRAMES = 2000

@@ -19,7 +19,7 @@ from hiwl_jax.networks import Network, build_network
 from hiwl_jax.networks.base import Params
 from hiwl_jax.reproduction.stages import likeness
 from hiwl_jax.reproduction.study import OURS, Case, Sample, Study, enlarged_for_peers
-from watermark_common.images import to_rgb
+from watermark_common.io.images import to_rgb
 
 # These stand in for each domain, because most data sets' pictures may not be published.
 _FREE_PICTURES = {

@@ -19,7 +19,7 @@ from hiwl_jax.evaluation.scores import accuracy_under, add_each, load_covers, ma
 from hiwl_jax.model import Model, load
 from hiwl_jax.reproduction.presets import StudySettings
 from hiwl_jax.training import PRESETS, open_source, train
-from watermark_common.images import list_images
+from watermark_common.io.images import list_images
 from watermark_common.ledger import Ledger, claim_folder
 
 OURS = "HiWL"

@@ -11,10 +11,10 @@ from hiwl_jax.masking import texture_mask
 from hiwl_jax.networks import NetworkConfig
 from hiwl_jax.pixels import crop
 from hiwl_jax.training.config import TrainingConfig
-from watermark_common.datasets import open_tfds
-from watermark_common.files import local_path
-from watermark_common.images import list_images, read_image
+from watermark_common.io.files import local_path
+from watermark_common.io.images import list_images, read_image
 from watermark_common.threads import lazy_map
+from watermark_common.training.datasets import open_tfds
 
 Crops = tuple[np.ndarray, np.ndarray]
 

@@ -17,10 +17,10 @@ from hiwl_jax.networks.base import Params
 from hiwl_jax.training.config import TrainingConfig
 from hiwl_jax.training.data import Source, load_batch, prefetch
 from hiwl_jax.training.step import State, compile_step, initial_state, make_batch
-from watermark_common import checkpoints, cluster
-from watermark_common.files import local_path
-from watermark_common.metrics import MetricsLog
+from watermark_common.io.files import local_path
 from watermark_common.settings import refuse_changes
+from watermark_common.training import checkpoints, cluster
+from watermark_common.training.metrics import MetricsLog
 
 _STEPS_PER_LOG_LINE = 50
 

@@ -16,8 +16,8 @@ from hiwl_jax.networks import Discriminator, Network
 from hiwl_jax.networks.base import Params
 from hiwl_jax.training import losses
 from hiwl_jax.training.config import TrainingConfig
-from watermark_common.cluster import Replicas, averaged, layer_options
-from watermark_common.compiling import jit_for_one_run
+from watermark_common.training.cluster import Replicas, averaged, layer_options
+from watermark_common.training.compiling import jit_for_one_run
 
 Metrics = dict[str, jax.Array]
 _JITTER_PIXELS = 0.25

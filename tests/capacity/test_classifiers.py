@@ -13,7 +13,7 @@ from capacity_jax.classifiers import data as data_module
 from capacity_jax.classifiers.training import train_classifier
 from capacity_jax.classifiers.wiring import trace_wiring
 from capacity_jax.settings import TrainingSettings
-from watermark_common import checkpoints
+from watermark_common.training import checkpoints
 
 
 class Assorted(nn.Module):

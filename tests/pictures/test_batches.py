@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 import hiwl_jax
-from watermark_common import files
+from watermark_common.io import files
 from watermark_common.threads import Budget, lazy_map
 
 

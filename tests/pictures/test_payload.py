@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from hiwl_jax.pictures import payload, reader
-from hiwl_jax.pictures.payload import frame, seal, unseal
+from hiwl_jax.mark import payload, reader
+from hiwl_jax.mark.payload import frame, seal, unseal
 from watermark_common import error_code
 
 

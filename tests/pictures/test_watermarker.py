@@ -10,7 +10,7 @@ from skimage.metrics import peak_signal_noise_ratio
 
 import hiwl_jax
 from hiwl_jax.evaluation.attacks import measure_attacks
-from hiwl_jax.pictures.stress import EVERYDAY_EDITS
+from hiwl_jax.mark.stress import EVERYDAY_EDITS
 
 TEXT = "© Zoë 2027"
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from hiwl_jax.training import PRESETS, open_source
 from hiwl_jax.training.data import Source, load_batch, prefetch
-from watermark_common.images import list_images, read_image
+from watermark_common.io.images import list_images, read_image
 from watermark_common.threads import count_cores
 
 CONFIG = dataclasses.replace(PRESETS["smoke"].training, restyled_share=0.0)

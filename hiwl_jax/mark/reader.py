@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from hiwl_jax.geometry import frames
-from hiwl_jax.geometry.lattice import Lattice
-from hiwl_jax.geometry.leads import Lead, Proposal, Survey, View, follow, polish, rescan, view_at, windows
-from hiwl_jax.geometry.scanner import Scanner
-from hiwl_jax.pictures.layout import Layout, tile_period
-from hiwl_jax.pictures.payload import GUESSES, TAG_BYTES, Payload, unseal
-from hiwl_jax.pictures.reading import Reading, describe_find
+from hiwl_jax.mark.layout import Layout, tile_period
+from hiwl_jax.mark.payload import GUESSES, TAG_BYTES, Payload, unseal
+from hiwl_jax.mark.reading import Reading, describe_find
+from hiwl_jax.search import frames
+from hiwl_jax.search.lattice import Lattice
+from hiwl_jax.search.leads import Lead, Proposal, Survey, View, follow, polish, rescan, view_at, windows
+from hiwl_jax.search.scanner import Scanner
 from watermark_common.threads import thread_map
 
 MOST_DECODINGS = 24  # For each key and picture.

@@ -9,12 +9,12 @@ import numpy as np
 
 from hiwl_jax.colour import RGB_TO_OPPONENT
 from hiwl_jax.formats.picture import Frame
-from hiwl_jax.geometry import frames
+from hiwl_jax.mark.layout import Layout, tile_period
+from hiwl_jax.mark.payload import seal
+from hiwl_jax.mark.requantising import compensation
 from hiwl_jax.masking import texture_mask
 from hiwl_jax.networks.tiled_encoder import cell_interpolation
-from hiwl_jax.pictures.layout import Layout, tile_period
-from hiwl_jax.pictures.payload import seal
-from hiwl_jax.pictures.requantising import compensation
+from hiwl_jax.search import frames
 from watermark_common.keys import derive_uniform
 
 _UNMASKED_RMS = 1.8  # Levels.

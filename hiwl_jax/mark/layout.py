@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hiwl_jax.geometry.alignment import Template
+from hiwl_jax.search.alignment import Template
 from watermark_common.keys import KEY_BYTES, derive_uniform, strengthened
 from watermark_common.keys import load_key as load_key  # Part of the public API.
 

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 import scipy.fft
 
-from hiwl_jax.geometry.frames import Box, bounds, homogeneous, resample, translation, whole, whole_tiles
 from hiwl_jax.networks.tiled_encoder import HIGHEST_FREQUENCY, cell_frequencies
+from hiwl_jax.search.frames import Box, bounds, homogeneous, resample, translation, whole, whole_tiles
 
 _ORIENTATIONS = np.array([np.roll(np.diag([x, y]), swap, 0) for swap in (0, 1) for x in (1, -1) for y in (1, -1)])
 _SHORTLIST = 32

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from watermark_common.files import local_path
-from watermark_common.process import prepare_process
+from watermark_common.cli.process import prepare_process
+from watermark_common.io.files import local_path
 
 NOT_FOUND, ERROR = 1, 2
 _KEY = re.compile(r"(watermark-key-\d+:)\s*\w+", re.IGNORECASE)  # In case one is pasted where it does not belong.

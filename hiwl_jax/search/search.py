@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiwl_jax.geometry.frames import CELLS_TO_PIXELS, Box
-from hiwl_jax.geometry.lattice import period_and_anisotropy, same_lattice
-from hiwl_jax.geometry.leads import Lead, Proposal, Survey, View, follow, polish, realign, rescan, view_at, windows
-from hiwl_jax.geometry.scanner import Scanner
+from hiwl_jax.search.frames import CELLS_TO_PIXELS, Box
+from hiwl_jax.search.lattice import period_and_anisotropy, same_lattice
+from hiwl_jax.search.leads import Lead, Proposal, Survey, View, follow, polish, realign, rescan, view_at, windows
+from hiwl_jax.search.scanner import Scanner
 
 # Likelihoods and priors are natural logs.
 _UNMOVED_PRIOR = 28.0

@@ -2,8 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
-from hiwl_jax.geometry import frames
-from hiwl_jax.geometry.lattice import Autocorrelation
+from hiwl_jax.search import frames
+from hiwl_jax.search.lattice import Autocorrelation
 
 
 def random_edit(seed):

@@ -13,14 +13,14 @@ from PIL import Image
 
 from hiwl_jax import formats
 from hiwl_jax.formats.picture import SIGNATURE_REMOVED, Frame, from_pillow
+from hiwl_jax.mark.embedding import Stamp, add_mark
+from hiwl_jax.mark.layout import PILOTS, SHORTEST_SIDE, Layout, check_aspect, check_size
+from hiwl_jax.mark.payload import CODED_BITS, Payload, frame
+from hiwl_jax.mark.reader import MOST_KEYS, needed_scale, read_marks, read_unedited
+from hiwl_jax.mark.reading import Reading
 from hiwl_jax.model import Model, load
-from hiwl_jax.pictures.embedding import Stamp, add_mark
-from hiwl_jax.pictures.layout import PILOTS, SHORTEST_SIDE, Layout, check_aspect, check_size
-from hiwl_jax.pictures.payload import CODED_BITS, Payload, frame
-from hiwl_jax.pictures.reader import MOST_KEYS, needed_scale, read_marks, read_unedited
-from hiwl_jax.pictures.reading import Reading
 from hiwl_jax.pixels import describe
-from watermark_common.images import to_rgb
+from watermark_common.io.images import to_rgb
 
 Picture = TypeVar("Picture", np.ndarray, Image.Image, bytes)
 Readable = np.ndarray | Image.Image | bytes

@@ -6,11 +6,11 @@ import math
 import cv2
 import numpy as np
 
-from hiwl_jax.geometry import frames
-from hiwl_jax.geometry.leads import Lead
-from hiwl_jax.geometry.refinement import upright_region
-from hiwl_jax.pictures.layout import Layout
-from hiwl_jax.pictures.payload import Payload, frame, seal
+from hiwl_jax.mark.layout import Layout
+from hiwl_jax.mark.payload import Payload, frame, seal
+from hiwl_jax.search import frames
+from hiwl_jax.search.leads import Lead
+from hiwl_jax.search.refinement import upright_region
 
 _LEAST_SIGNAL_TO_NOISE = 1.0  # For each coded bit: where the code succeeds about half the time.
 

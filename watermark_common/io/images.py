@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from watermark_common.files import walk
+from watermark_common.io.files import walk
 
 _DECODERS = "JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF"
 # HEIC is listed so that such a file is reported, and not passed over as if the folder were done.

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from watermark_common.terminal import inert
+from watermark_common.cli.terminal import inert
 
 _MOST_BYTES = 1 << 28
 _HEADER_LINES = 30

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hiwl_jax.geometry.alignment import Template
-from hiwl_jax.geometry.frames import Box, bounds, resample, translation, whole
 from hiwl_jax.networks import TiledNetwork
 from hiwl_jax.networks.base import Params
 from hiwl_jax.networks.tiled_decoder import Evidence, fold
+from hiwl_jax.search.alignment import Template
+from hiwl_jax.search.frames import Box, bounds, resample, translation, whole
 from watermark_common.threads import thread_map
 
 _GREY = 128

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hiwl_jax import formats
+from hiwl_jax.files.jobs import Job
 from hiwl_jax.formats import bare_jpeg
-from hiwl_jax.pictures.jobs import Job
-from hiwl_jax.pictures.watermarker import Watermarker
+from hiwl_jax.mark.watermarker import Watermarker
 from hiwl_jax.pixels import add_split, as_images, split_residual
-from watermark_common.files import local_path, refuse_existing, write_new
+from watermark_common.io.files import local_path, refuse_existing, write_new
 from watermark_common.threads import Budget, lazy_map
 
 _LARGEST_FILE = 1 << 31

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hiwl_jax import formats
-from hiwl_jax.pictures.payload import Payload, frame, parse_identifier
-from watermark_common.files import walk
-from watermark_common.tables import read_table
+from hiwl_jax.mark.payload import Payload, frame, parse_identifier
+from watermark_common.io.files import walk
+from watermark_common.io.tables import read_table
 
 Picture = tuple[Path, Path]  # Its path, and its path within the input that held it.
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from hiwl_jax.geometry import frames
-from hiwl_jax.geometry.alignment import Fit, Template
-from hiwl_jax.geometry.frames import CELLS_TO_PIXELS, PIXELS_TO_CELLS, Box
-from hiwl_jax.geometry.lattice import Autocorrelation, Lattice, period_and_anisotropy, plausible_bases
-from hiwl_jax.geometry.refinement import marked_region, straighten
-from hiwl_jax.geometry.scanner import Scan, Scanner
+from hiwl_jax.search import frames
+from hiwl_jax.search.alignment import Fit, Template
+from hiwl_jax.search.frames import CELLS_TO_PIXELS, PIXELS_TO_CELLS, Box
+from hiwl_jax.search.lattice import Autocorrelation, Lattice, period_and_anisotropy, plausible_bases
+from hiwl_jax.search.refinement import marked_region, straighten
+from hiwl_jax.search.scanner import Scan, Scanner
 from watermark_common.threads import thread_map
 
 _PERIODS = 0.7, 1.5  # In a view, relative to the tile's. The front sees best near the scale that it was trained at.

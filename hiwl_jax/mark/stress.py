@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
-from hiwl_jax.pictures.reading import Reading
-from hiwl_jax.pictures.watermarker import Watermarker
+from hiwl_jax.mark.reading import Reading
+from hiwl_jax.mark.watermarker import Watermarker
 
 _BILINEAR = Image.Resampling.BILINEAR
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from absl import app, flags, logging
 
-from watermark_common.process import keep_freed_memory
+from watermark_common.cli.process import keep_freed_memory
 
 Settings = TypeVar("Settings")
 _DEFINE: dict[type, Callable[..., Any]] = {

@@ -1,0 +1,1 @@
+"""What both commands and the launchers share: arguments, printing and setting up the process."""

@@ -1,0 +1,1 @@
+"""What training a network needs in both packages: data sets, devices, checkpoints and logs."""
