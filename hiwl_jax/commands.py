@@ -17,8 +17,9 @@ from PIL import Image, ImageOps
 from tqdm import tqdm
 
 from hiwl_jax import formats
-from hiwl_jax.files.batches import Outcome, mark_file, opened
+from hiwl_jax.files.batches import Outcome, mark_file
 from hiwl_jax.files.jobs import Job, find_pictures, plan, plan_from_manifest
+from hiwl_jax.files.opening import opened
 from hiwl_jax.mark.payload import Payload, parse_identifier
 from hiwl_jax.mark.reading import Reading
 from hiwl_jax.mark.watermarker import Watermarker, check_strength

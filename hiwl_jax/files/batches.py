@@ -1,48 +1,25 @@
 """Marking and reading files on disk, many at a time, in bounded memory."""
 
-import contextlib
-import functools
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hiwl_jax import formats
 from hiwl_jax.files.jobs import Job
-from hiwl_jax.formats import bare_jpeg
+from hiwl_jax.files.opening import opened
 from hiwl_jax.mark.watermarker import Watermarker
 from hiwl_jax.pixels import add_split, as_images, split_residual
 from watermark_common.io.files import local_path, refuse_existing, write_new
-from watermark_common.threads import Budget, lazy_map
+from watermark_common.threads import lazy_map
 
-_LARGEST_FILE = 1 << 31
 _FILES_PER_TASK = 25
-_BYTES_PER_PIXEL = 10
-_MEMORY = Budget(3 << 30)  # However many cores there are, large pictures take turns within this.
 
 
 class Outcome(NamedTuple):
     done_before: bool
     notes: tuple[str, ...] = ()
-
-
-@contextlib.contextmanager
-def opened(path: Path) -> Iterator[bytes]:
-    """A picture file's bytes, once there is room to decode them."""
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
-        raise ValueError("It is not an ordinary file.")
-    if status.st_size > _LARGEST_FILE:
-        raise ValueError(f"It is over {_LARGEST_FILE >> 30} GB, which is the limit.")
-    with path.open("rb", buffering=0) as file:
-        if formats.sniff(start := file.read(formats.SNIFFED_BYTES)) is None:
-            formats.inspect(start)  # Raises, and spares reading a large file that is something else.
-        file.seek(0)
-        data = file.read()
-    _, (width, height, frames) = formats.inspect(data)
-    with _MEMORY.reserve(_BYTES_PER_PIXEL * width * height * frames):
-        yield data
 
 
 def _format_for(source: Path, target: Path) -> str | None:
@@ -89,11 +66,8 @@ def add_residual_to_files(
         raise ValueError(f"Got {len(sources)} sources; expected as many different targets.")
 
     raised, lowered = split_residual(residual)
-    in_bgr = functools.partial(add_split, raised=raised[..., ::-1].copy(), lowered=lowered[..., ::-1].copy())
 
     def marked(data: bytes, format: str | None) -> bytes:
-        if not format and (quickly := bare_jpeg.edit(data, raised.shape, in_bgr)):
-            return quickly
         picture = formats.decode(data, format := format or formats.inspect(data)[0])
         if picture.extras:
             raise ValueError(f"It holds {picture.extras[0]}, which a marked copy cannot keep.")

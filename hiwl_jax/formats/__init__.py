@@ -108,7 +108,7 @@ def encode(picture: Picture, name: str) -> bytes:
 
 
 def views(data: bytes, scale: float = 1) -> Iterator[Frame]:
-    """Up to three frames spread through the file, for reading. They may be shrunk, though not below `scale`."""
+    """Every page of a document, or three frames spread through an animation. They may be shrunk down to `scale`."""
     name, header = inspect(data)
     module = FORMATS[name].module
     with _reporting(f"read this truncated or damaged {name}"):
@@ -116,7 +116,8 @@ def views(data: bytes, scale: float = 1) -> Iterator[Frame]:
             yield from module.views(data, scale)
             return
         image = module.open_pillow(data)
-        for index in np.unique(np.linspace(0, header.frames - 1, _FRAMES_VIEWED).astype(int)).tolist():
+        count = header.frames if name == "TIFF" else _FRAMES_VIEWED
+        for index in np.unique(np.linspace(0, header.frames - 1, count).astype(int)).tolist():
             image.seek(index)
             if image.mode.startswith("I;16"):
                 yield Frame(np.atleast_3d(np.asarray(image).astype(np.uint16)), "L")
