@@ -1,23 +1,11 @@
-"""The `hiwl` command's arguments. JAX loads only once a command needs it."""
+"""The `hiwl` command's arguments. A command's own module, and with it JAX, loads only when that command runs."""
 
 import argparse
-import os
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 
-from watermark_common.cli.process import cache_compilations
-from watermark_common.cli.terminal import Parser, add_command, on_demand, run_command, say
+from watermark_common.cli.terminal import Parser, add_command, on_demand
 
 _FORMATS = "jpeg", "jpg", "png", "tiff", "webp", "avif", "heic", "bmp"
-
-
-def _keygen(options: argparse.Namespace) -> int:
-    from watermark_common.keys import create_key_file
-
-    create_key_file(options.file)
-    say(f"Wrote {options.file}. Keep it secret and back it up: without it, its marks cannot be read.")
-    return 0
 
 
 def _add_embed(embed: argparse.ArgumentParser) -> None:
@@ -32,16 +20,16 @@ def _add_embed(embed: argparse.ArgumentParser) -> None:
     embed.add_argument("--drop-extras", action="store_true", help="leave out videos, layers and HEIC depth maps")
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="hiwl", description="Invisible watermarks that survive sharing, cropping and rotation.")
     commands = parser.add_commands()
 
     def add(name: str, description: str) -> argparse.ArgumentParser:
-        return add_command(commands, on_demand("hiwl_jax.commands", name), description)
+        return add_command(commands, on_demand(f"hiwl_jax.cli.{name}", name), description)
 
     _add_embed(embed := add("embed", "Mark pictures, and check that each saved file reads back."))
     read = add("read", "Read marks. Exits 0 if all were found, 1 if some were not, and 2 on an error.")
-    add_command(commands, _keygen, "Write a new secret key.").add_argument("file", type=Path, metavar="FILE")
+    add("keygen", "Write a new secret key.").add_argument("file", type=Path, metavar="FILE")
     stress = add("stress", "Mark a picture, apply everyday edits, and show what survives.")
     read.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="picture files or folders")
     read.add_argument("--json", action="store_true", help="print a line of JSON for each picture")
@@ -58,14 +46,3 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--model", default="photo", metavar="FOLDER", help="a checkpoint that you trained")
         command.add_argument("--overwrite", action="store_true", help="replace existing files")
     return parser
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    if "jax" not in sys.modules:
-        os.environ.setdefault("JAX_PLATFORMS", "cpu")  # The work is mostly the codecs', and a GPU is slow to start.
-        cache_compilations()
-    return run_command(_parser(), arguments)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

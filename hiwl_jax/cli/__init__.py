@@ -1,0 +1,17 @@
+"""The `hiwl` command. `arguments.py` defines its options, and each subcommand has a module of its name."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from hiwl_jax.cli.arguments import make_parser
+from watermark_common.cli.process import cache_compilations
+from watermark_common.cli.terminal import run_command
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command, and returns its exit status."""
+    if "jax" not in sys.modules:
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")  # The work is mostly the codecs', and a GPU is slow to start.
+        cache_compilations()
+    return run_command(make_parser(), arguments)
