@@ -1,4 +1,4 @@
-"""Both papers' `smoke` presets, and the results that are committed."""
+"""The HiWL paper's `smoke` preset, and the results that are committed."""
 
 import dataclasses
 import json
@@ -11,11 +11,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from capacity_jax.demo import load_digits
-from capacity_jax.reproduction import catalogue as capacity
-from capacity_jax.reproduction import presets as capacity_presets
-from capacity_jax.reproduction.study import Condition
-from capacity_jax.reproduction.study import Study as CapacityStudy
 from hiwl_jax.reproduction import catalogue as hiwl
 from hiwl_jax.reproduction import presets as hiwl_presets
 from hiwl_jax.reproduction import published
@@ -25,10 +20,7 @@ from watermark_common.results import draw_result
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 RESULTS = Path(__file__).parent.parent / "results"
-PAPERS = {
-    "hiwl": (hiwl.EXPERIMENTS, hiwl_presets.PRESETS),
-    "capacity": (capacity.EXPERIMENTS, capacity_presets.PRESETS),
-}
+PAPERS = {"hiwl": (hiwl.EXPERIMENTS, hiwl_presets.PRESETS)}
 
 
 def launch(paper, folder, *flags):
@@ -74,26 +66,6 @@ def test_subtracting_the_same_messages_residual_leaves_the_cover(domains, tmp_pa
 def test_quoted_rows_average_to_the_papers_own_means(table):
     for row in table.values():
         assert np.mean(list(row.values())[:18]) == pytest.approx(row["mean"], abs=0.1)
-
-
-def test_capacity_smoke_draws_everything_and_an_array_finishes_what_is_missing(tmp_path, monkeypatch):
-    train, test = load_digits()
-    for name, each in (("train", train), ("test", test)):
-        np.savez(tmp_path / name, inputs=each.inputs, labels=each.labels)
-    data = launch("capacity", tmp_path, f"--data={tmp_path}/train.npz", f"--test_data={tmp_path}/test.npz")
-    for repeats in data["figure_5"]["uchida"]["64"].values():
-        for drops, capacities in repeats:
-            assert (drops, capacities) == (sorted(drops), sorted(capacities, reverse=True))
-
-    study = CapacityStudy(capacity_presets.PRESETS["smoke"], train, test, tmp_path / "work")
-    parts = [tmp_path / f"work/{cell}/{Condition()}.json" for cell in study.cells()]
-    for part in parts:
-        part.unlink()
-    attacked = []
-    monkeypatch.setattr(study, "_attack", lambda *part: attacked.append(part))
-    for job in range(2):
-        study.run([Condition(), Condition("fine-tuning")], job, jobs=2)
-        assert attacked == [(cell, Condition()) for cell in study.cells()[: job + 1]]
 
 
 @pytest.mark.parametrize("paper", PAPERS)
