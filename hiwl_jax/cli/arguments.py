@@ -4,13 +4,22 @@ import argparse
 from pathlib import Path
 
 from watermark_common.cli.terminal import Parser, add_command, on_demand
+from watermark_common.io.files import local_path
 
+_SHIPPED_MODEL = "photo"
 _FORMATS = "jpeg", "jpg", "png", "tiff", "webp", "avif", "heic", "bmp"
+
+
+def model_folder(options: argparse.Namespace) -> Path | None:
+    """The folder that --model names, unless that is the shipped model."""
+    return None if options.model == _SHIPPED_MODEL else local_path(options.model)
 
 
 def _add_embed(embed: argparse.ArgumentParser) -> None:
     embed.add_argument("inputs", type=Path, nargs="*", metavar="INPUT", help="picture files or folders")
-    embed.add_argument("--output", type=Path, required=True, metavar="PATH", help="a folder, or a file for one picture")
+    where = embed.add_mutually_exclusive_group(required=True)
+    where.add_argument("--output", metavar="PATH", help="a folder, or a file for one picture")
+    where.add_argument("--in-place", action="store_true", help="mark the files themselves, and keep no originals")
     payload = embed.add_mutually_exclusive_group(required=True)
     payload.add_argument("--text", help="up to 16 bytes of UTF-8")
     payload.add_argument("--id", metavar="UUID_OR_HEX", help="a UUID, or up to 32 hex digits")
@@ -43,6 +52,6 @@ def make_parser() -> argparse.ArgumentParser:
     for command in (embed, read, stress):
         purpose = "a key to try; may be repeated" if command is read else "without a key, the mark is public"
         command.add_argument("--key", type=Path, action="append", default=[], metavar="FILE", help=purpose)
-        command.add_argument("--model", default="photo", metavar="FOLDER", help="a checkpoint that you trained")
-        command.add_argument("--overwrite", action="store_true", help="replace existing files")
+        command.add_argument("--model", default=_SHIPPED_MODEL, metavar="FOLDER", help="a checkpoint that you trained")
+        command.add_argument("--overwrite", action="store_true", help="replace earlier outputs, never keys or inputs")
     return parser

@@ -2,18 +2,28 @@
 
 import argparse
 import collections
+import functools
+from collections.abc import Callable
+from pathlib import Path
 
 from hiwl_jax import formats
+from hiwl_jax.cli.arguments import model_folder
 from hiwl_jax.cli.progress import outcomes, summarise
-from hiwl_jax.files.batches import Outcome, mark_file
-from hiwl_jax.files.jobs import Job, find_pictures, plan, plan_from_manifest
+from hiwl_jax.files import jobs
+from hiwl_jax.files.batches import Outcome, mark_copy, mark_in_place
+from hiwl_jax.files.manifests import read_manifest
+from hiwl_jax.files.receipts import Receipts
 from hiwl_jax.mark.payload import parse_identifier
 from hiwl_jax.mark.watermarker import Watermarker, check_strength
+from watermark_common.cli.process import cache_folder
 from watermark_common.cli.terminal import ERROR, say
+from watermark_common.io.files import local_path
+from watermark_common.io.protection import Inputs
 from watermark_common.keys import load_key
 
 
 def marker_from(options: argparse.Namespace) -> Watermarker:
+    """The marker that --key and --model ask for."""
     if len(options.key) > 1:
         raise ValueError(
             f"Got {len(options.key)} keys, and a mark has one. Mark the output again for each further key."
@@ -22,25 +32,45 @@ def marker_from(options: argparse.Namespace) -> Watermarker:
     return Watermarker(load_key(options.key[0]) if options.key else None, options.model)
 
 
-def embed(options: argparse.Namespace) -> int:
-    found = find_pictures(options.inputs, skipped=options.output)
-    format = options.format and formats.EXTENSIONS[f".{options.format}"]
+def _plan(options: argparse.Namespace, found: jobs.Found, output: Path | None, format: str | None) -> list[jobs.Job]:
+    one_file = output is not None and jobs.names_a_file(options.output, [] if options.manifest else options.inputs)
     if options.manifest:
-        jobs = plan_from_manifest(options.manifest, found, options.output, format)
+        if one_file:
+            raise ValueError(f"--output {output} names one file; with a manifest, name a folder.")
+        planned = read_manifest(options.manifest, found, output, format)
     else:
-        jobs = plan(found, options.output, options.text if options.id is None else parse_identifier(options.id), format)
-    marker, counts = marker_from(options), collections.Counter({"marked": 0, "already done": 0, "failed": 0})
-    settings = {"verify": not options.no_verify, "drop_extras": options.drop_extras}
+        payload = options.text if options.id is None else parse_identifier(options.id)
+        planned = (jobs.plan_one_file if one_file else jobs.plan)(found, output, payload, format)  # type: ignore[arg-type]
+    if output is None:
+        return jobs.check_in_place(planned)
+    return jobs.check_copies(planned, [*options.key, options.manifest, model_folder(options)])
 
-    def work(job: Job) -> Outcome:
-        return mark_file(marker, job, options.overwrite, options.strength, format, **settings)
 
-    for job, outcome, problem in outcomes(work, jobs, options.threads):
-        counts["failed" if problem else "already done" if outcome.done_before else "marked"] += 1
+def _worker(options: argparse.Namespace, format: str | None) -> Callable[[jobs.Job], Outcome]:
+    marker = marker_from(options)
+    shared = {"strength": options.strength, "verify": not options.no_verify, "drop_extras": options.drop_extras}
+    if options.in_place:
+        receipts = Receipts((cache := cache_folder()) and cache / "marked-in-place.log")
+        return functools.partial(mark_in_place, marker, receipts=receipts, **shared)
+    folders = Inputs(path for path in options.inputs if path.is_dir())
+    return functools.partial(mark_copy, marker, format=format, overwrite=options.overwrite, folders=folders, **shared)
+
+
+def embed(options: argparse.Namespace) -> int:
+    if options.in_place and options.format:
+        raise ValueError("--in-place keeps each file's format and name. To convert, use --output.")
+    output = None if options.in_place else local_path(options.output)
+    found = jobs.find_pictures(options.inputs, skipped=output)
+    format = options.format and formats.EXTENSIONS[f".{options.format}"]
+    planned = _plan(options, found, output, format)
+    counts = collections.Counter({"marked": 0, "already done": 0, "left as it was": 0, "failed": 0})
+    for job, outcome, problem in outcomes(_worker(options, format), planned, options.threads):
+        counts["failed" if problem else outcome.status] += 1
         if problem:
             say(f"error: {job.source}: {problem}", error=True)
             continue
-        notes = ["already done"] * outcome.done_before + ["public: anyone can read or forge it"] * (not options.key)
+        notes = [] if outcome.status == "marked" else [outcome.status]
+        notes += [] if options.key else ["public: anyone can read or forge it"]
         say(f"{job.source} -> {job.target}" + "".join(f" ({note})" for note in (*notes, *outcome.notes)))
     summarise(counts, found.others)
     return ERROR if counts["failed"] else 0

@@ -8,10 +8,12 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from hiwl_jax import formats
+from hiwl_jax.cli.arguments import model_folder
 from hiwl_jax.cli.embed import marker_from
 from hiwl_jax.files.opening import opened
 from watermark_common.cli.terminal import say
 from watermark_common.io.files import refuse_existing, write_new
+from watermark_common.io.protection import Inputs
 
 _STRESS_PAYLOAD = "stress test"
 _SHEET_CELL, _SHEET_COLUMNS = (300, 225), 4
@@ -24,6 +26,7 @@ def stress(options: argparse.Namespace) -> int:
     output = options.output or Path(f"{options.input.stem}-stress.png")
     if output.suffix.lower() != ".png":
         raise ValueError(f"--output is {output}; expected a name ending in .png.")
+    Inputs([options.input, *options.key, model_folder(options)]).check_output(output)
     refuse_existing(output, options.overwrite)
     marker, cells, survived = marker_from(options), [], 0
     with opened(options.input) as data:

@@ -1,24 +1,30 @@
-"""Marking and reading files on disk, many at a time, in bounded memory."""
+"""Marking files on disk, as copies or in place. Doing a job again is safe: no picture is ever marked twice."""
 
 import os
 import stat
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from hiwl_jax import formats
+from hiwl_jax.files import in_place
 from hiwl_jax.files.jobs import Job
 from hiwl_jax.files.opening import opened
-from hiwl_jax.mark.watermarker import Watermarker
+from hiwl_jax.files.receipts import Receipts
+from hiwl_jax.mark.payload import Payload
+from hiwl_jax.mark.watermarker import MarkedFile, Watermarker
 from hiwl_jax.pixels import add_split, as_images, split_residual
-from watermark_common.io.files import local_path, refuse_existing, write_new
+from watermark_common.io.files import local_path, write_new
+from watermark_common.io.protection import Inputs
 from watermark_common.threads import lazy_map
 
 _FILES_PER_TASK = 25
 
 
 class Outcome(NamedTuple):
-    done_before: bool
+    """What became of a file that did not fail."""
+
+    status: Literal["marked", "already done", "left as it was"]
     notes: tuple[str, ...] = ()
 
 
@@ -32,26 +38,71 @@ def _save(source: Path, target: Path, data: bytes, overwrite: bool) -> None:
     write_new(target, data, overwrite, mode=source.stat().st_mode & 0o666 | stat.S_IWUSR, durable=False)
 
 
-def mark_file(
-    marker: Watermarker, job: Job, overwrite: bool, strength: float, format: str | None, **options: Any
+def _payload(job: Job) -> Payload:
+    if job.problem or job.payload is None:
+        raise ValueError(job.problem)
+    return job.payload
+
+
+def _outcome(marked: MarkedFile, strength: float) -> Outcome:
+    raised = (f"strength raised to {marked.strength:g}",) if marked.strength != strength else ()
+    return Outcome("marked", (*marked.notes, *raised))
+
+
+def _holds(path: Path, data: bytes) -> bool:
+    return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
+
+
+def _carries_a_mark(marker: Watermarker, path: Path) -> bool:
+    try:
+        with opened(path) as data:
+            return marker.fresh_payload(data) is not None
+    except ValueError:
+        return False
+
+
+def mark_copy(
+    marker: Watermarker, job: Job, strength: float, format: str | None, overwrite: bool, folders: Inputs, **options: Any
 ) -> Outcome:
-    """Running a job again is safe: a finished one is recognised, and never marked twice."""
-    source, target, payload, problem = job
-    if problem or payload is None:
-        raise ValueError(problem)
+    """Writes a marked copy. Marking is deterministic, so a target that holds the same bytes is done already.
+
+    Within the input `folders`, only an earlier copy is overwritten. `options` go to `Watermarker.embed_file`.
+    """
+    source, target, payload = job.source, job.target, _payload(job)
     with opened(source) as data:
-        exists = target.is_file()
-        if exists and target.samefile(source):
-            refuse_existing(target, overwrite)
-            if (present := marker.fresh_payload(data)) == payload:
-                return Outcome(True)
-            if present is not None:
-                raise ValueError("It already carries another payload under this key; mark the original instead.")
         marked = marker.embed_file(data, payload, strength, format=format or _format_for(source, target), **options)
-    if exists and target.stat().st_size == len(marked.data) and target.read_bytes() == marked.data:
-        return Outcome(True)
-    _save(source, target, marked.data, overwrite)
-    return Outcome(False, marked.notes + (f"strength raised to {marked.strength:g}",) * (marked.strength != strength))
+    if _holds(target, marked.data):
+        return Outcome("already done")
+    if overwrite and target in folders and not _carries_a_mark(marker, target):
+        raise ValueError(
+            f"{target} lies among the inputs and has no mark under this key, so it may be an original. "
+            "Move it, or choose another output."
+        )
+    try:
+        _save(source, target, marked.data, overwrite)
+    except FileExistsError:
+        if _holds(target, marked.data):  # Another run has just written it.
+            return Outcome("already done")
+        raise
+    return _outcome(marked, strength)
+
+
+def mark_in_place(marker: Watermarker, job: Job, strength: float, receipts: Receipts, **options: Any) -> Outcome:
+    """Replaces a picture's content with a marked one, unless it carries a mark under this key."""
+    payload = _payload(job)
+    with in_place.locked(job.source), opened(job.source) as data:
+        if (present := marker.fresh_payload(data)) is None:
+            marked = marker.embed_file(data, payload, strength, **options)
+            receipts.add(marked.data, strength)
+            in_place.rewrite(job.source, data, marked.data)
+            return _outcome(marked, strength)
+    if present != payload:
+        raise ValueError("It already carries another payload under this key; mark the original instead.")
+    if (earlier := receipts.strength(data)) is None:
+        return Outcome("left as it was", ("it already carries this payload, at a strength that is not on record",))
+    if earlier != strength:
+        raise ValueError(f"It was marked at strength {earlier:g}, and a mark cannot be changed; mark the original.")
+    return Outcome("already done")
 
 
 def add_residual_to_files(
@@ -64,6 +115,10 @@ def add_residual_to_files(
     pairs = list(zip(map(local_path, sources), map(local_path, targets), strict=False))
     if not len({target for _, target in pairs}) == len(sources) == len(targets):
         raise ValueError(f"Got {len(sources)} sources; expected as many different targets.")
+    if overwrite:
+        inputs = Inputs(source for source, _ in pairs)
+        for _, target in pairs:
+            inputs.check_output(target)
 
     raised, lowered = split_residual(residual)
 

@@ -1,20 +1,27 @@
 """Deciding which files to mark, with what and where to, before any is written."""
 
 import collections
+import re
 import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
 from hiwl_jax import formats
-from hiwl_jax.mark.payload import Payload, frame, parse_identifier
-from watermark_common.io.files import walk
-from watermark_common.io.tables import read_table
+from hiwl_jax.mark.payload import Payload, frame
+from watermark_common.io.files import local_path, walk
+from watermark_common.io.protection import Inputs, identity
 
-Picture = tuple[Path, Path]  # Its path, and its path within the input that held it.
+_UNWRITABLE_PICTURE = re.compile(r"\.(jxl|jxr|jp2|j2k|psd|dng|raw|exr|hdr|tga|ico|p[bgp]m|svg|pdf)", re.IGNORECASE)
+_ANY_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{2,3}", re.IGNORECASE)
+
+
+class Picture(NamedTuple):
+    path: Path
+    name: Path  # Its path within the input that held it.
 
 
 class Job(NamedTuple):
-    """`problem` says why it cannot be done, if that is known already."""
+    """One file to mark. `problem` says why it cannot be done, if that is known already."""
 
     source: Path
     target: Path
@@ -41,121 +48,97 @@ def _may_be_picture(path: Path) -> bool:
 
 
 def find_pictures(inputs: list[Path], skipped: Path | None = None) -> Found:
-    """`skipped` is a folder not to enter."""
+    """The pictures that are named, or lie at any depth in a named folder. `skipped` is a folder not to enter."""
     pictures, others = [], 0
     for path in dict.fromkeys(inputs):
         if not path.is_dir():
-            pictures.append((path, Path(path.name)))
+            pictures.append(Picture(path, Path(path.name)))
             continue
         files = list(walk(path, {skipped.resolve()} if skipped else set()))
-        if not (chosen := [(file, file.relative_to(path)) for file in files if _may_be_picture(file)]):
+        if not (chosen := [Picture(file, file.relative_to(path)) for file in files if _may_be_picture(file)]):
             raise ValueError(f"{path} holds no pictures; expected {', '.join(formats.FORMATS)} files.")
         pictures += chosen
         others += len(files) - len(chosen)
     return Found(pictures, others)
 
 
-def _comparable(path: str | Path) -> str:
-    """Many disks ignore case, and the way an accent is composed."""
-    return unicodedata.normalize("NFC", str(path)).casefold()
+def comparable(path: Path) -> str:
+    """One spelling for paths that may be the same file: many disks ignore case, and how an accent is composed."""
+    return unicodedata.normalize("NFC", path.as_posix()).casefold()
 
 
-def _without_clashes(jobs: list[Job]) -> list[Job]:
-    writers: dict[str, list[Job]] = collections.defaultdict(list)
-    readers: dict[str, list[Job]] = collections.defaultdict(list)
-    targets = [_comparable(job.target.resolve()) for job in jobs]
-    for job, target in zip(jobs, targets, strict=True):
-        writers[target] += [job] * (job.problem is None)
-        readers[_comparable(job.source.resolve())].append(job)
-
-    def checked(job: Job, target: str) -> Job:
-        if rival := next((other for other in writers[target] if other is not job), None):
-            return job._replace(problem=f"It and {rival.source} would both be saved as {job.target}; rename one.")
-        if any(other is not job for other in readers.get(target, ())):
-            return job._replace(problem=f"It would be saved over {job.target}, which is also an input.")
-        return job
-
-    return [job if job.problem else checked(job, target) for job, target in zip(jobs, targets, strict=True)]
+def target_in(folder: Path, name: Path, format: str | None) -> Path:
+    """Where a copy goes. One that is converted to `format` gets that format's extension."""
+    if format is None or formats.EXTENSIONS.get(name.suffix.lower()) == format:
+        return folder / name
+    return folder / name.with_suffix(formats.FORMATS[format].extensions.split()[0])
 
 
-def _target(output: Path, relative: Path, format: str | None) -> Path:
-    if format is None or formats.EXTENSIONS.get(relative.suffix.lower()) == format:
-        return output / relative
-    return output / relative.with_suffix(formats.FORMATS[format].extensions.split()[0])
+def names_a_file(output: str, inputs: list[Path]) -> bool:
+    """Whether --output, as it was typed, is a picture's name and not a folder's."""
+    path = local_path(output)
+    if path.is_dir() or output.endswith(("/", "\\")):
+        return False
+    if path.suffix.lower() in formats.EXTENSIONS:
+        return True
+    one_file = len(inputs) == 1 and not inputs[0].is_dir()
+    if _UNWRITABLE_PICTURE.fullmatch(path.suffix) or (one_file and _ANY_EXTENSION.fullmatch(path.suffix)):
+        raise ValueError(
+            f"Cannot write {path.suffix} files; expected one of {', '.join(formats.FORMATS)}. "
+            f"For a folder of that name, write {output}/"
+        )
+    if path.exists():
+        raise ValueError(f"--output {output} is a file, and not named like a picture; expected a folder.")
+    return False
 
 
-def _names_a_file(output: Path) -> bool:
-    return output.suffix.lower() in formats.EXTENSIONS and not output.is_dir()
-
-
-def plan(found: Found, output: Path, payload: Payload, format: str | None) -> list[Job]:
-    """`output` is a file if it has a picture's extension, and otherwise a folder that mirrors the inputs."""
+def plan(found: Found, output: Path | None, payload: Payload, format: str | None) -> list[Job]:
+    """A job for each picture, into an `output` folder that mirrors the inputs. With none, each is its own target."""
     if not found.pictures:
         raise ValueError("Name a picture or a folder to mark. See hiwl embed --help.")
     frame(payload)  # A payload that cannot fit is refused once, before any file is opened.
-    if not _names_a_file(output):
-        return _without_clashes([Job(path, _target(output, name, format), payload) for path, name in found.pictures])
+    return [Job(path, target_in(output, name, format) if output else path, payload) for path, name in found.pictures]
+
+
+def plan_one_file(found: Found, output: Path, payload: Payload, format: str | None) -> list[Job]:
+    """The one job that writes the file `output`."""
     if len(found.pictures) > 1:
         raise ValueError(f"--output {output} names one file; for several pictures, name a folder.")
     if format not in (None, formats.EXTENSIONS[output.suffix.lower()]):
         raise ValueError(f"--output {output} is not named like a {format} file; change it or --format.")
-    return [Job(found.pictures[0][0], output, payload)]
+    return [job._replace(target=output) for job in plan(found, None, payload, None)]
 
 
-def _row_payload(row: dict[str, str]) -> Payload:
-    if bool(row.get("text")) == bool(row.get("id")):
-        raise ValueError("Expected a payload in either a `text` or an `id` column.")
-    payload = row.get("text") or parse_identifier(row["id"])
-    frame(payload)
-    return payload
+def check_copies(jobs: list[Job], also_read: list[Path | None]) -> list[Job]:
+    """Gives a problem to each job whose target is another's too, or is a source, a key or one of `also_read`."""
+    inputs, writers = Inputs([*(job.source for job in jobs), *also_read]), collections.defaultdict(list)
+    targets = [comparable(job.target.resolve()) for job in jobs]
+    for job, target in zip(jobs, targets, strict=True):
+        if not job.problem:
+            writers[target].append(job)
 
-
-def _row_path(row: dict[str, str], column: str) -> Path:
-    return Path(row.get(column, "").replace("\\", "/"))
-
-
-def _stays_inside(path: Path) -> bool:
-    return not path.is_absolute() and ".." not in path.parts
-
-
-def _row_source(row: dict[str, str], known: dict[str, set[Picture]], folder: Path) -> Picture:
-    if not (file := _row_path(row, "file")).name:
-        raise ValueError("It names no file.")
-    if not known:
-        return folder / file, file if _stays_inside(file) else Path(file.name)
-    alike = known.get(_comparable(file.as_posix()), set())
-    if len(matches := {picture for picture in alike if file in picture} or alike) != 1:
-        raise ValueError(f"{row['file']!r} names {len(matches)} of the input pictures; expected one.")
-    return next(iter(matches))
-
-
-def _row_name(row: dict[str, str], usual: Path) -> Path:
-    if not _stays_inside(name := _row_path(row, "output")):
-        raise ValueError(f"The output {row['output']!r} is outside --output; expected a name within it.")
-    if not name.name:
-        return usual
-    return name if name.suffix.lower() in formats.EXTENSIONS else Path(f"{name}{usual.suffix}")
-
-
-def plan_from_manifest(manifest: Path, found: Found, output: Path, format: str | None) -> list[Job]:
-    """A job for each row of `file`, `text` or `id`, and perhaps `output`. Any bad row stops the whole run.
-
-    Files are named within the inputs that were `found`, or if there are none, from the manifest's own folder.
-    """
-    if _names_a_file(output):
-        raise ValueError(f"--output {output} names one file; with a manifest, name a folder.")
-    known, jobs = collections.defaultdict(set), []
-    for picture in found.pictures:
-        for name in picture:
-            known[_comparable(name.as_posix())].add(picture)
-    for line, row in read_table(manifest, ("file",), ("text", "id", "output")):
+    def problem(job: Job, target: str) -> str | None:
+        if job.target.exists() and identity(job.target) == identity(job.source):
+            return "The output is the original itself. Choose another, or replace --output with --in-place."
+        if rival := next((other for other in writers[target] if other is not job), None):
+            return f"It and {rival.source} would both be saved as {job.target}; rename one."
         try:
-            source, name = _row_source(row, known, manifest.parent)
-            jobs.append(Job(source, _target(output, _row_name(row, name), format), _row_payload(row)))
-        except ValueError as error:
-            raise ValueError(f"{manifest}, line {line}: {error}") from None
-    if not jobs:
-        raise ValueError(f"{manifest} has no rows.")
-    listed, problem = {job.source for job in jobs}, f"It has no row in {manifest}."
-    jobs += [Job(path, output / name, problem=problem) for path, name in found.pictures if path not in listed]
-    return _without_clashes(jobs)
+            inputs.check_output(job.target)
+        except OSError as error:
+            return str(error)
+        return None
+
+    return [job._replace(problem=job.problem or problem(job, to)) for job, to in zip(jobs, targets, strict=True)]
+
+
+def check_in_place(jobs: list[Job]) -> list[Job]:
+    """Gives a problem to each job whose file, under any of its names, is also to get another payload."""
+    payloads = collections.defaultdict(set)
+    files = [identity(job.source) or job.source for job in jobs]
+    for job, file in zip(jobs, files, strict=True):
+        if not job.problem:
+            payloads[file].add(job.payload)
+    problem = "Several rows give this one file different payloads; use --output for a copy with each."
+    return [
+        job._replace(problem=problem) if len(payloads[file]) > 1 else job for job, file in zip(jobs, files, strict=True)
+    ]

@@ -47,13 +47,6 @@ def test_a_bad_file_is_reported_the_rest_go_on_and_a_second_run_finishes(hiwl, l
     assert (status, error.count("--overwrite"), tree("new/out")) == (2, 3, first)
 
 
-def test_marking_in_place_never_marks_twice(hiwl):
-    command = "embed", "cup.jpg", "--output", "cup.jpg", "--overwrite", "--no-verify", "--text"
-    assert hiwl(*command, "x")[0] == 0
-    once = tree(".")
-    assert (hiwl(*command, "x")[0], hiwl(*command, "y")[0], tree(".")) == (0, 2, once)
-
-
 def test_no_output_lands_on_another_output_or_input(hiwl, library):
     Path("in/A.png").write_bytes(Path("cup.jpg").read_bytes())
     _, _, error = hiwl("embed", "in", "--output", "out", "--text", "x", "--format", "webp")
@@ -71,13 +64,14 @@ def test_a_full_disk_leaves_no_partial_file_and_keeps_the_old_one(nameless, hiwl
         os.write(descriptor, data[:100])
         raise OSError(errno.ENOSPC, "No space left on device")
 
+    Path("old.jpg").write_text("an earlier copy")
     before = tree(".")
     monkeypatch.setattr(files, "_write_all", fill)
     if not nameless:
         monkeypatch.delattr(os, "O_TMPFILE", raising=False)
-    for output in ("new.jpg", "cup.jpg"):
-        status, _, error = hiwl("embed", "cup.jpg", "--output", output, "--text", "x", "--overwrite")
-        assert (status, error, tree(".")) == (2, f"error: cup.jpg: No space left on device: {output}\n", before)
+    for where in ("--output=new.jpg", "--output=old.jpg", "--in-place"):
+        status, _, error = hiwl("embed", "cup.jpg", where, "--text", "x", "--overwrite")
+        assert (status, error.startswith("error: cup.jpg: No space left on device: "), tree(".")) == (2, True, before)
 
 
 def test_a_killed_run_leaves_whole_files_and_can_be_finished(hiwl):
@@ -90,6 +84,31 @@ def test_a_killed_run_leaves_whole_files_and_can_be_finished(hiwl):
         process.send_signal(signal.SIGKILL)
     assert len(set(tree("out").values())) == 1
     assert (hiwl(*command)[0], len(tree("out")), len(set(tree("out").values()))) == (0, 40, 1)
+
+
+def test_a_closed_pipe_is_no_error_and_stops_no_writing(hiwl, library):
+    def run_unheard(*arguments):
+        reader, writer = os.pipe()
+        os.close(reader)
+        result = subprocess.run(
+            [sys.executable, "-m", "hiwl_jax.cli", *arguments], stdout=writer, stderr=subprocess.PIPE
+        )
+        os.close(writer)
+        return result.returncode, result.stderr
+
+    assert (run_unheard("embed", "in/deep", "--output", "out", "--text", "x"), len(tree("out"))) == ((0, b""), 2)
+    assert run_unheard("read", "out") == (128 + signal.SIGPIPE, b"")
+
+
+def test_a_truncated_compile_cache_is_mended_in_silence(tmp_path):
+    code = "from watermark_common.cli import process; process.cache_compilations(); import jax; jax.jit(abs)(-1.0)"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    environment["XDG_CACHE_HOME"] = str(tmp_path)
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+    (entry,) = tmp_path.glob("hiwl-jax/jit_abs-*")
+    os.truncate(entry, 100)
+    assert subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, check=True).stderr == b""
+    assert entry.stat().st_size > 100
 
 
 def test_help_needs_no_jax():
@@ -119,6 +138,7 @@ def test_a_manifest_gives_each_recipient_a_copy_of_their_own(manifest, hiwl):
         ("a.jpg,,,", "line 3: Expected a payload"),
         ("gone.jpg,x,,", "line 3: 'gone.jpg' names 0"),
         ("a.jpg,x,,../a.jpg", "outside --output"),
+        (r"a.jpg,x,,C:\out\a.jpg", "outside --output"),
         ("a.jpg,Smith, Jo,,x", "more cells than the header"),
     ],
 )
@@ -126,6 +146,31 @@ def test_a_bad_row_stops_the_run_before_it_starts(row, message, hiwl, library):
     Path("list.csv").write_text(f"file,text,id,output\ndeep/e\u0301.png,ok,,\n{row}\n", "utf-8")
     status, _, error = hiwl("embed", "in", "--manifest", "list.csv", "--output", "out")
     assert (status, error.count("\n"), message in error, Path("out").exists()) == (2, 1, True, False)
+
+
+@pytest.mark.parametrize("inputs", [("in",), ()])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        r"C:\Users\Zoë\in\deep\é.PNG",
+        r'"""D:\in\deep\é.PNG"""',
+        r"\\server\share\in\deep\é.PNG",
+        r".\in\deep\é.PNG",
+        "{here}/in/deep/é.PNG",
+    ],
+)
+def test_a_manifest_may_name_files_as_windows_does(cell, inputs, hiwl):
+    Path("in/deep").mkdir(parents=True)
+    Path("cup.jpg").rename("in/deep/é.PNG")
+    Path("list.csv").write_text(f"file,text,output\n{cell.format(here=Path.cwd())},x,for\\bo\n", "utf-8")
+    status, _, error = hiwl("embed", *inputs, "--manifest", "list.csv", "--output", "out", "--no-verify")
+    assert (status, error, list(tree("out"))) == (0, "", ["for/bo.PNG"])
+
+
+def test_two_files_on_another_machine_are_never_taken_for_one_here(hiwl):
+    Path("list.csv").write_text("file,text,output\nC:\\2026\\cup.jpg,x,a\nC:\\2027\\cup.jpg,y,b\n")
+    status, _, error = hiwl("embed", "--manifest", "list.csv", "--output", "out")
+    assert (status, "line 3" in error, "would both be cup.jpg" in error) == (2, True, True)
 
 
 def test_a_picture_that_the_manifest_lacks_is_reported(hiwl, library):
@@ -173,6 +218,12 @@ def test_a_residual_is_added_to_files_exactly(model, bits, photo_folder, marked,
     sources = sorted(photo_folder.iterdir())
     hiwl_jax.add_residual_to_files(sources, targets := [tmp_path / path.name for path in sources], model.residual(bits))
     assert (np.stack([Image.open(path) for path in targets]) == marked).all()
+
+
+def test_a_residual_is_never_added_over_a_source(model, bits, crops, tmp_path):
+    Image.fromarray(crops[0]).save(source := tmp_path / "a.png")
+    with pytest.raises(FileExistsError, match="also an input"):
+        hiwl_jax.add_residual_to_files([source], [source], model.residual(bits), overwrite=True)
 
 
 @pytest.mark.parametrize("options", [{}, {"comment": "kept"}, {"subsampling": 0}])

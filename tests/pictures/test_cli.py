@@ -44,6 +44,12 @@ def test_a_tilde_that_the_shell_left_means_home_and_one_in_a_name_does_not(hiwl,
     assert (Path("home/marked/~cup.jpg").exists(), Path("~").exists()) == (True, False)
 
 
+@pytest.mark.parametrize("folder", ["example.com/", "marked.v2", "odd.png/"])
+def test_a_folder_may_have_a_dot_in_its_name(hiwl, folder):
+    assert hiwl("embed", "cup.jpg", "--output", folder, "--text", "x", "--no-verify")[0] == 0
+    assert Path(folder, "cup.jpg").is_file()
+
+
 def test_a_strangers_payload_is_inert_in_a_terminal(hiwl):
     hiwl("embed", "cup.jpg", "--output", "out.png", "--text", "\x1b[2J\n\u202e")
     assert r'"\x1b[2J\n\u202e"' in hiwl("read", "out.png")[1]
@@ -70,7 +76,15 @@ def test_verification_raises_the_strength_or_leaves_no_file(hiwl, photo):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("embed cup.jpg --output cup.jpg --text x", "--overwrite"),
+        ("embed cup.jpg --output cup.jpg --text x --overwrite", "--in-place"),
+        ("embed cup.jpg --output clear.png --text x", "--overwrite"),
+        ("embed cup.jpg --output - --text x", "standard input and output"),
+        ("read cup.jpg --csv -", "standard input and output"),
+        ("embed cup.jpg --output o.jxl --text x", "Cannot write .jxl"),
+        ("embed sub --output o.jxl --text x", "Cannot write .jxl"),
+        ("embed cup.jpg --output o.jgp --text x", "write o.jgp/"),
+        ("embed cup.jpg --output= --text x", "empty path"),
+        ("embed cup.jpg --in-place --format png --text x", "To convert, use --output"),
         ("embed cup.jpg --output o --text seventeen-letters", "17 bytes"),
         ("embed cup.jpg --output o --id xyz", "neither a UUID"),
         ("embed cup.jpg --output o", "--text"),

@@ -2,12 +2,18 @@
 
 import ctypes
 import gc
+import glob
 import importlib
 import logging
 import os
 import platform
+import re
+import warnings
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+
+_CACHE_WARNING = r"Error \w+ persistent compilation cache entry for '(.*?)'"
 
 
 def keep_freed_memory() -> None:
@@ -29,13 +35,31 @@ def prepare_process(module: str) -> ModuleType:
     return imported
 
 
-def cache_compilations() -> None:
-    """Keeps JAX's compiled programs between runs, if the user has a cache folder. Call it before JAX is imported."""
+def cache_folder() -> Path | None:
+    """Our folder in the user's cache, or None if there is none to write in."""
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hiwl-jax")
         folder.mkdir(0o700, parents=True, exist_ok=True)
     except (OSError, RuntimeError):
+        return None
+    return folder if os.access(folder, os.W_OK) else None
+
+
+def cache_compilations() -> None:
+    """Keeps JAX's compiled programs between runs, and mends damaged ones. Call it before JAX is imported."""
+    if (folder := cache_folder()) is None or "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
-    if os.access(folder, os.W_OK):
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    show = warnings.showwarning
+
+    def mend_or_show(message: Warning | str, *details: Any, **more: Any) -> None:
+        """JAX warns of a damaged entry and compiles again, but saves the result only if the entry is gone."""
+        if not (damaged := re.match(_CACHE_WARNING, str(message))):
+            show(message, *details, **more)
+            return
+        for entry in folder.glob(f"{glob.escape(damaged[1])}-*"):
+            entry.unlink(missing_ok=True)
+
+    warnings.filterwarnings("always", _CACHE_WARNING)
+    warnings.showwarning = mend_or_show

@@ -2,31 +2,49 @@
 
 import argparse
 import dataclasses
-import io
+import os
 import re
 import sys
 import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TextIO, TypeVar
 
 from watermark_common.cli.process import prepare_process
 from watermark_common.io.files import local_path
 
 NOT_FOUND, ERROR = 1, 2
+PIPE_CLOSED, INTERRUPTED = 141, 130  # As a shell reports SIGPIPE and SIGINT.
+# Control codes, line breaks, what reorders the text around it, and bytes of a file name that are not UTF-8.
+_ACTIVE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _KEY = re.compile(r"(watermark-key-\d+:)\s*\w+", re.IGNORECASE)  # In case one is pasted where it does not belong.
 Settings = TypeVar("Settings")
 
 
 def inert(text: str) -> str:
     """Payloads and file names come from strangers, so control characters are shown and never obeyed."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def say(*lines: str, error: bool = False) -> None:
+def say(*lines: str, error: bool = False) -> bool:
+    """Prints lines, inert and with any key blanked out. Returns False if a pipe's reader, such as `head`, has left.
+
+    That raises nothing, so that a command which writes files still finishes them.
+    """
     stream = sys.stderr if error else sys.stdout
     text = _KEY.sub(r"\1…", "\n".join(map(inert, lines)))
-    print(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream, flush=True)
+    try:
+        print(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream, flush=True)
+    except BrokenPipeError:
+        _silence(stream)
+        return False
+    return True
+
+
+def _silence(stream: TextIO) -> None:
+    """Sends the rest of a stream nowhere. Python would otherwise fail on flushing it at exit."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def cause(error: Exception) -> str:
@@ -101,10 +119,10 @@ def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None
         options = parser.parse_args(arguments)
         return options.run(options)
     except BrokenPipeError:  # The reader of a pipe, such as `head`, has seen enough.
-        sys.stdout = io.StringIO()
-        return ERROR
+        _silence(sys.stdout)
+        return PIPE_CLOSED
     except (ValueError, OSError, ModuleNotFoundError) as error:
         say(f"error: {cause(error)}", error=True)
         return ERROR
     except KeyboardInterrupt:
-        return 130
+        return INTERRUPTED

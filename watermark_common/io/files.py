@@ -5,14 +5,20 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from watermark_common.io.protection import refuse_irreplaceable
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
-    """A path as a user wrote it. `Path` alone would make local folders named ~ and gs:, where work gets lost."""
+    """A path as a user wrote it. `Path` alone would make local folders named ~, - and gs:, where work gets lost."""
     if re.match(r"\w\w+://", text := os.fspath(path)):
         raise ValueError(f"Got {text}; expected a path on this machine. Download it, or mount its bucket.")
+    if path == "-":
+        raise ValueError("Got -, but standard input and output are not supported; expected a file or folder.")
+    if not text:
+        raise ValueError("Got an empty path; expected a file or folder.")
     return Path(os.path.expanduser(text))  # noqa: PTH111  Path.expanduser fails on a file named ~draft.jpg.
 
 
@@ -39,8 +45,11 @@ def _partial_name(path: Path) -> Path:
 
 
 def refuse_existing(path: Path, overwrite: bool) -> None:
-    if os.path.lexists(path) and not overwrite:
-        raise FileExistsError(f"{path} exists; pass --overwrite to replace it.")
+    """Raises FileExistsError if `path` exists, unless `overwrite` is set and it is a file that may be replaced."""
+    if os.path.lexists(path):
+        refuse_irreplaceable(path)
+        if not overwrite:
+            raise FileExistsError(f"{path} exists; pass --overwrite to replace it.")
 
 
 def _write_all(descriptor: int, data: bytes, durable: bool) -> None:
@@ -51,14 +60,14 @@ def _write_all(descriptor: int, data: bytes, durable: bool) -> None:
         os.fsync(descriptor)
 
 
-def _write_then_name(path: Path, data: bytes, mode: int, durable: bool) -> bool:
+def _write_then_name(path: Path, mode: int, fill: Callable[[int], None]) -> bool:
     """On Linux a file can be written before it has a name, so that even a killed process leaves nothing behind."""
     try:
         descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, mode)
     except (AttributeError, OSError):
         return False
     try:
-        _write_all(descriptor, data, durable)
+        fill(descriptor)
         with contextlib.suppress(FileNotFoundError, PermissionError):  # No /proc, or no links on this disk.
             os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
             return True
@@ -67,19 +76,45 @@ def _write_then_name(path: Path, data: bytes, mode: int, durable: bool) -> bool:
         os.close(descriptor)
 
 
-def write_new(path: Path, data: bytes, overwrite: bool = False, *, mode: int = 0o666, durable: bool = True) -> None:
-    """A file that replaces another is always `durable`: on the disk before the old one goes."""
+def write_new(
+    path: Path,
+    data: bytes,
+    overwrite: bool = False,
+    *,
+    mode: int = 0o666,
+    durable: bool = True,
+    prepare: Callable[[int], None] | None = None,
+) -> None:
+    """Writes a file whole or not at all, and makes its folder. It never replaces a key.
+
+    Args:
+        overwrite: Whether it may replace a file.
+        mode: The permissions, before the umask.
+        durable: Whether to wait until it is on the disk. A file that replaces another always waits.
+        prepare: Gets the new file's descriptor before the file has its name.
+    """
     refuse_existing(path, overwrite)
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
-    partial, replacing = _partial_name(path), overwrite and os.path.lexists(path)
+    partial = _partial_name(path)
+    replacing = overwrite and os.path.lexists(path)
+
+    def fill(descriptor: int) -> None:
+        if prepare:
+            prepare(descriptor)
+        _write_all(descriptor, data, durable or replacing)
+
     try:
-        if not _write_then_name(partial if replacing else path, data, mode, durable or replacing):
-            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                _write_all(file.fileno(), data, durable or replacing)
-            refuse_existing(path, overwrite)
-        elif not replacing:
+        try:
+            named = _write_then_name(partial if replacing else path, mode, fill)
+        except FileExistsError:  # Another process has just written it.
+            named = False
+        if named and not replacing:
             return
+        if not named:
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                fill(file.fileno())
+            refuse_existing(path, overwrite)
         partial.replace(path)
     except BaseException as error:
         partial.unlink(missing_ok=True)
@@ -97,10 +132,13 @@ def refuse_used_folder(path: Path) -> None:
 def new_folder(path: Path, *, private: bool = False) -> Iterator[Path]:
     """Yields a folder to fill, which takes the name `path` once the block ends well."""
     refuse_used_folder(path)
-    partial = _partial_name(path.resolve())
+    path = path.resolve()
+    partial = _partial_name(path)
     partial.mkdir(0o700 if private else 0o777, parents=True)
     try:
         yield partial
-        partial.replace(path.resolve())
+        if path.is_dir():
+            path.rmdir()  # It is empty, and Windows renames nothing onto a folder.
+        partial.rename(path)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
