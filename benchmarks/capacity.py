@@ -16,7 +16,7 @@ from torch import nn
 import capacity_jax
 from capacity_jax import Classifier, Data, Key
 from capacity_jax.rounds.voting import read_bits
-from watermark_common.cli.launch import launch
+from experiments.launch import launch
 
 CHECKPOINT = flags.DEFINE_string("checkpoint", "runs/cifar", "A trained SmallResNet.")
 DATA = flags.DEFINE_string("data", "tfds:cifar10:train", "Its training data.")

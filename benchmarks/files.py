@@ -22,8 +22,8 @@ from skimage import data
 from timing import milliseconds
 
 import hiwl_jax
+from experiments.launch import launch
 from hiwl_jax import cli
-from watermark_common.cli.launch import launch
 from watermark_common.io.images import list_images, read_image
 from watermark_common.threads import count_cores
 

@@ -14,7 +14,7 @@ from skimage import data
 from timing import milliseconds
 
 import hiwl_jax
-from hiwl_jax.evaluation.peers import open_peer
+from experiments.hiwl.peers import open_peer
 from watermark_common.io.images import read_image
 
 PHOTO = flags.DEFINE_string("photo", None, "A picture, in place of scikit-image's coffee cup.")

@@ -21,12 +21,12 @@ from capacity_jax.classifiers import training as classifier_training
 from capacity_jax.classifiers.networks import NETWORKS
 from capacity_jax.settings import EmbedSettings, TrainingSettings
 from capacity_jax.tuning import Goal, Tuner
-from hiwl_jax.lpips import load_lpips_params
+from experiments.launch import launch
+from hiwl_jax.metrics.lpips import load_lpips_params
 from hiwl_jax.networks import build_network
 from hiwl_jax.training import PRESETS, open_source
 from hiwl_jax.training.data import load_batch, prefetch
 from hiwl_jax.training.step import compile_step, initial_state, make_batch
-from watermark_common.cli.launch import launch
 
 JOB = flags.DEFINE_enum("job", None, [*PRESETS, *NETWORKS], "A HiWL preset or a classifier.", required=True)
 DATA = flags.DEFINE_string("data", None, "What its trainer takes as --data.", required=True)

@@ -11,7 +11,8 @@ from typing import Any
 
 import capacity_jax
 from capacity_jax.settings import SIGNIFICANCE, AttackSettings, EmbedSettings, GeneratorSettings, Rounds
-from watermark_common.cli.terminal import Parser, add_command, add_settings, on_demand, run_command, say
+from watermark_common.cli.flags import add_settings
+from watermark_common.cli.terminal import Parser, add_command, on_demand, run_command, say
 
 _SCHEMES = "uchida (default), stdm or mtlsign read weights; content, exponential or frontier need only labels"
 _SOURCES = "a folder of pictures, an .npz file of inputs and labels, or tfds:NAME[:SPLIT]"

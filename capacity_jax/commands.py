@@ -16,7 +16,8 @@ from capacity_jax.ownership.identity import show
 from capacity_jax.ownership.key import Key
 from capacity_jax.ownership.verdict import CONDITION
 from capacity_jax.settings import AttackSettings, EmbedSettings, GeneratorSettings
-from watermark_common.cli.terminal import NOT_FOUND, read_settings, say
+from watermark_common.cli.flags import read_settings
+from watermark_common.cli.terminal import NOT_FOUND, say
 from watermark_common.io.files import local_path, refuse_used_folder
 from watermark_common.keys import read_ascii, refuse_existing_key
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from skimage import data
 
 import hiwl_jax
-from hiwl_jax.evaluation import contact_sheet
+from hiwl_jax.contact_sheet import contact_sheet
 from hiwl_jax.mark.stress import EVERYDAY_EDITS
 
 _EDITS = "unedited", "JPEG 40", "half the area", "rotated", "captioned", "screenshot"

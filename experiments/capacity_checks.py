@@ -11,7 +11,7 @@ from capacity_jax import load_data, load_model
 from capacity_jax.checks import marks
 from capacity_jax.checks.false_claims import count_false_claims
 from capacity_jax.schemes import SCHEMES
-from watermark_common.cli.launch import launch
+from experiments.launch import launch
 from watermark_common.io.files import local_path
 
 _ON_MARKS = {check.__name__: check for check in (marks.survival, marks.keyed_attacks, marks.theorem_5)}

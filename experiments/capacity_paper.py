@@ -11,19 +11,20 @@ from capacity_jax import load_data
 from capacity_jax.reproduction.catalogue import EXPERIMENTS, conditions_of
 from capacity_jax.reproduction.presets import PRESETS, StudySettings
 from capacity_jax.reproduction.study import Study
+from experiments.launch import as_flags, launch
 from experiments.paper_flags import PaperFlags
-from watermark_common.cli.launch import define_flags, launch, with_flags
+from watermark_common.cli.flags import add_settings, override
 
 DATA = flags.DEFINE_string("data", "tfds:cifar10:train", "Class folders, an .npz file, or tfds:NAME[:SPLIT].")
 TEST_DATA = flags.DEFINE_string("test_data", "tfds:cifar10:test", "The data that measures accuracy.")
 JOBS = flags.DEFINE_integer("jobs", 1, "The jobs of an array. They only measure; run it once more to draw.", 1)
 JOB = flags.DEFINE_integer("job", 0, "Which of them this is.", 0)
 PAPER = PaperFlags("capacity", EXPERIMENTS, __name__)
-define_flags(StudySettings, __name__)
+SETTINGS = as_flags(lambda parser: add_settings(parser, StudySettings, "the study", over_preset=True))
 
 
 def measure() -> None:
-    settings = with_flags(PRESETS[PAPER.preset])
+    settings = override(PRESETS[PAPER.preset], SETTINGS())
     study = Study(settings, load_data(DATA.value), load_data(TEST_DATA.value), PAPER.work)
     if conditions := conditions_of(PAPER.chosen):
         study.run(conditions, JOB.value, JOBS.value)

@@ -9,9 +9,9 @@ import numpy as np
 from absl import flags
 
 import hiwl_jax
+from experiments.hiwl.attacks import measure_attacks
+from experiments.launch import launch
 from hiwl_jax.evaluation import load_covers
-from hiwl_jax.evaluation.attacks import measure_attacks
-from watermark_common.cli.launch import launch
 from watermark_common.io.files import local_path
 
 DATA = flags.DEFINE_string("data", None, "A folder of pictures.", required=True)

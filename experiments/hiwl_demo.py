@@ -8,13 +8,16 @@ import numpy as np
 from absl import flags
 
 import hiwl_jax
-from hiwl_jax.evaluation import SUITES, contact_sheet
+from experiments.launch import launch
+from hiwl_jax.contact_sheet import as_png, contact_sheet
+from hiwl_jax.evaluation import SUITES
 from hiwl_jax.evaluation.edits import Trial
 from hiwl_jax.evaluation.report import amplified_residual
 from hiwl_jax.pixels import crop
-from watermark_common.cli.launch import launch
-from watermark_common.io.files import local_path
+from watermark_common.extras import import_extra
+from watermark_common.io.files import local_path, write_new
 from watermark_common.io.images import read_image
+from watermark_common.io.protection import Inputs
 
 PHOTO = flags.DEFINE_string("photo", None, "Your own picture, in place of NASA's portrait of Eileen Collins.")
 OUTPUT = flags.DEFINE_string("output", "output/demo.png", "Where to draw the result.")
@@ -27,8 +30,8 @@ def _shrunken(photo: np.ndarray, size: int) -> np.ndarray:
 
 
 def main() -> None:
-    from skimage import data  # The `demo` extra. Both photos are in the public domain or CC0.
-
+    data = import_extra("skimage.data", "demo", "The demo")  # Both photos are in the public domain or CC0.
+    Inputs([PHOTO.value and local_path(PHOTO.value)]).check_output(output := local_path(OUTPUT.value))
     model, bits = hiwl_jax.load("hiwl-128"), np.unpackbits(np.frombuffer(_MESSAGE, np.uint8))
     photo = read_image(local_path(PHOTO.value)) if PHOTO.value else data.astronaut()[:280, 80:360]
     cover, other = (_shrunken(each, model.config.image_size) for each in (photo, data.coffee()))
@@ -43,9 +46,7 @@ def main() -> None:
         print(f"  {name:14} {score}  {np.packbits(read).tobytes()!r}")
         cells.append((f"{name.replace('_', ' ')}: {score}", image))
 
-    output = local_path(OUTPUT.value)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    contact_sheet([cells[:5], cells[5:]], zoom=2).save(output)
+    write_new(output, as_png(contact_sheet([cells[:5], cells[5:]], zoom=2)), overwrite=True)
     print(f"Drew {output}")
 
 

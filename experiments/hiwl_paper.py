@@ -7,21 +7,22 @@ import dataclasses
 
 from absl import flags
 
+from experiments.hiwl.catalogue import EXPERIMENTS
+from experiments.hiwl.presets import PRESETS, StudySettings
+from experiments.hiwl.study import DOMAINS, Study
+from experiments.launch import as_flags, launch
 from experiments.paper_flags import PaperFlags
-from hiwl_jax.reproduction.catalogue import EXPERIMENTS
-from hiwl_jax.reproduction.presets import PRESETS, StudySettings
-from hiwl_jax.reproduction.study import DOMAINS, Study
-from watermark_common.cli.launch import define_flags, launch, with_flags
+from watermark_common.cli.flags import add_settings, override
 from watermark_common.io.files import local_path
 
 DATA = flags.DEFINE_string("data", None, f"A folder with test pictures in each of {', '.join(DOMAINS)}.")
 TRAIN_DATA = flags.DEFINE_string("train_data", None, "For Table 8: a folder of pictures, or tfds:NAME[:SPLIT].")
 PAPER = PaperFlags("hiwl", EXPERIMENTS, __name__)
-define_flags(StudySettings, __name__)
+SETTINGS = as_flags(lambda parser: add_settings(parser, StudySettings, "the study", over_preset=True))
 
 
 def measure() -> None:
-    settings = with_flags(PRESETS[PAPER.preset])
+    settings = override(PRESETS[PAPER.preset], SETTINGS())
     if DATA.value is None:
         raise ValueError(f"Pass --data: a folder with test pictures in each of {', '.join(DOMAINS)}.")
     if TRAIN_DATA.value is None and ("table_8" in PAPER.chosen or not settings.model):

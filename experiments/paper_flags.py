@@ -6,8 +6,8 @@ from typing import Any
 
 from absl import flags
 
+from experiments.results import Experiment, draw_result, write_result
 from watermark_common.io.files import local_path
-from watermark_common.results import Experiment, draw_result, write_result
 
 
 class PaperFlags:

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hiwl_jax.reproduction import catalogue as hiwl
-from hiwl_jax.reproduction import presets as hiwl_presets
-from hiwl_jax.reproduction import published
-from hiwl_jax.reproduction.study import DOMAINS, Case
-from hiwl_jax.reproduction.study import Study as HiwlStudy
-from watermark_common.results import draw_result
+from experiments.hiwl import catalogue as hiwl
+from experiments.hiwl import presets as hiwl_presets
+from experiments.hiwl import published
+from experiments.hiwl.study import DOMAINS, Case
+from experiments.hiwl.study import Study as HiwlStudy
+from experiments.results import draw_result
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 RESULTS = Path(__file__).parent.parent / "results"

@@ -24,7 +24,7 @@ from capacity_jax.rounds.voting import Noise, WeightNoise, round_logits
 from capacity_jax.settings import AttackSettings, GeneratorSettings
 from capacity_jax.theory import capacity_bound
 from capacity_jax.tuning import Tuner, rates
-from watermark_common.ledger import claim_folder
+from watermark_common.resuming import claim_folder
 from watermark_common.training.checkpoints import kept_arrays
 
 _IDENTITY = "our team"  # 64 bits.

@@ -16,7 +16,7 @@ from capacity_jax.ownership.key import Key, keygen
 from capacity_jax.settings import EmbedSettings, GeneratorSettings, Rounds
 from capacity_jax.theory import minimal_length
 from watermark_common.io.files import local_path
-from watermark_common.ledger import claim_folder
+from watermark_common.resuming import claim_folder
 from watermark_common.training.checkpoints import kept_arrays
 
 

@@ -18,7 +18,7 @@ from capacity_jax.ownership.key import Key
 from capacity_jax.ownership.reading import Reader, check_fits
 from capacity_jax.settings import AttackSettings, Rounds
 from watermark_common.io.files import local_path
-from watermark_common.ledger import claim_folder, kept
+from watermark_common.resuming import claim_folder, kept
 
 Run = tuple[str, float | None, int | None]  # An attack, its learning rate and its seed.
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from capacity_jax.reproduction import curves, lengths
 from capacity_jax.reproduction.study import Condition, Study
-from watermark_common.results import Experiment
+from experiments.results import Experiment
 
 _KEYED = {"adversarial overwriting": Condition(), "cheapest bits (ours)": Condition("cheapest-bits")}
 _ATTACKS = {"fine-tuning": Condition("fine-tuning"), "neuron pruning": Condition("neuron-pruning")} | _KEYED

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from capacity_jax.reproduction.study import Condition, Study
-from watermark_common.results import markdown
+from watermark_common.io.tables import markdown
 
 _PLOTTED_DROP = 4
 _TABULATED_DROPS = 1, 2, 3

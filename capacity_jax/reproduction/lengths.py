@@ -10,7 +10,7 @@ from capacity_jax.estimation.lengths import necessary_length
 from capacity_jax.reproduction import published
 from capacity_jax.reproduction.study import Condition, Study
 from capacity_jax.theory import plan_length
-from watermark_common.results import markdown
+from watermark_common.io.tables import markdown
 
 _MAX_DROPS = 1, 2, 3
 _CLASSES, _SAMPLES = 10, 100_000

@@ -19,7 +19,7 @@ from capacity_jax.estimation.running import Trial, plan_runs
 from capacity_jax.reproduction.marks import Cell, Marks
 from capacity_jax.reproduction.presets import EXTENT, StudySettings
 from capacity_jax.settings import TrainingSettings
-from watermark_common.ledger import Ledger
+from experiments.ledger import Ledger
 
 
 class Condition(NamedTuple):

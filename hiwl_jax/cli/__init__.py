@@ -8,10 +8,13 @@ from hiwl_jax.cli.arguments import make_parser
 from watermark_common.cli.process import cache_compilations
 from watermark_common.cli.terminal import run_command
 
+_USE_ACCELERATORS = "train", "evaluate"
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
-    if "jax" not in sys.modules:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if "jax" not in sys.modules and arguments and arguments[0] not in _USE_ACCELERATORS:
         os.environ.setdefault("JAX_PLATFORMS", "cpu")  # The work is mostly the codecs', and a GPU is slow to start.
         cache_compilations()
     return run_command(make_parser(), arguments)

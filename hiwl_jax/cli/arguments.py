@@ -33,13 +33,15 @@ def make_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="hiwl", description="Invisible watermarks that survive sharing, cropping and rotation.")
     commands = parser.add_commands()
 
-    def add(name: str, description: str) -> argparse.ArgumentParser:
+    def add(name: str, description: str) -> Parser:
         return add_command(commands, on_demand(f"hiwl_jax.cli.{name}", name), description)
 
     _add_embed(embed := add("embed", "Mark pictures, and check that each saved file reads back."))
     read = add("read", "Read marks. Exits 0 if all were found, 1 if some were not, and 2 on an error.")
     add("keygen", "Write a new secret key.").add_argument("file", type=Path, metavar="FILE")
     stress = add("stress", "Mark a picture, apply everyday edits, and show what survives.")
+    add("train", "Train a model. Run the same command again to resume.").add_arguments_from("hiwl_jax.cli.train")
+    add("evaluate", "Score a model's bit accuracy and image quality.").add_arguments_from("hiwl_jax.cli.evaluate")
     read.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="picture files or folders")
     read.add_argument("--json", action="store_true", help="print a line of JSON for each picture")
     read.add_argument("--csv", type=Path, metavar="FILE", help="also write a table for a spreadsheet")

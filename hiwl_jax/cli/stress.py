@@ -1,7 +1,6 @@
 """`hiwl stress`: marks one picture, and shows which everyday edits the mark survives."""
 
 import argparse
-import io
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,9 @@ from PIL import Image, ImageOps
 from hiwl_jax import formats
 from hiwl_jax.cli.arguments import model_folder
 from hiwl_jax.cli.embed import marker_from
+from hiwl_jax.contact_sheet import as_png, contact_sheet
 from hiwl_jax.files.opening import opened
+from hiwl_jax.mark.stress import stress as apply_edits
 from watermark_common.cli.terminal import say
 from watermark_common.io.files import refuse_existing, write_new
 from watermark_common.io.protection import Inputs
@@ -20,9 +21,6 @@ _SHEET_CELL, _SHEET_COLUMNS = (300, 225), 4
 
 
 def stress(options: argparse.Namespace) -> int:
-    from hiwl_jax.evaluation.report import contact_sheet
-    from hiwl_jax.mark.stress import stress as apply_edits
-
     output = options.output or Path(f"{options.input.stem}-stress.png")
     if output.suffix.lower() != ".png":
         raise ValueError(f"--output is {output}; expected a name ending in .png.")
@@ -37,8 +35,7 @@ def stress(options: argparse.Namespace) -> int:
         say(f"{name:24}{f'read    {reading.margin:4.1f} dB' if reading else 'lost'}")
         thumbnail = np.asarray(ImageOps.pad(edited, _SHEET_CELL, color="white"))
         cells.append((f"{name}: {'read' if reading else 'LOST'}", thumbnail))
-    sheet = io.BytesIO()
-    contact_sheet([cells[at : at + _SHEET_COLUMNS] for at in range(0, len(cells), _SHEET_COLUMNS)]).save(sheet, "PNG")
-    write_new(output, sheet.getvalue(), options.overwrite)
+    rows = [cells[at : at + _SHEET_COLUMNS] for at in range(0, len(cells), _SHEET_COLUMNS)]
+    write_new(output, as_png(contact_sheet(rows)), options.overwrite)
     say(f"The mark survived {survived} of {len(cells)}. Drew {output}")
     return 0

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from hiwl_jax.distortions.gradients import with_gradient_of
+from hiwl_jax.straight_through import with_gradient_of
 
 LARGEST_KERNEL = 11
 _OFFSETS = np.arange(LARGEST_KERNEL) - LARGEST_KERNEL // 2

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from PIL import Image
 
 from hiwl_jax.colour import RGB_TO_YCBCR, YCBCR_TO_RGB
-from hiwl_jax.distortions.gradients import with_gradient_of
+from hiwl_jax.straight_through import with_gradient_of
 
 _DCT = scipy.fft.dct(np.eye(8, dtype=np.float32), axis=0, norm="ortho")
 _DEAD_ZONE_SLOPE = 0.25

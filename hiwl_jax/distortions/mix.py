@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hiwl_jax.distortions.catalogue import CATALOGUE, Scene
-from hiwl_jax.distortions.gradients import quantise
+from hiwl_jax.straight_through import quantise
 
 
 class Mix(NamedTuple):

@@ -1,12 +1,11 @@
 """Measuring a model: bit accuracy under real edits, and image quality."""
 
 from hiwl_jax.evaluation.edits import SUITES
-from hiwl_jax.evaluation.report import contact_sheet, format_table, write_report
+from hiwl_jax.evaluation.report import format_table, write_report
 from hiwl_jax.evaluation.scores import evaluate, load_covers, mark, random_messages
 
 __all__ = [
     "SUITES",
-    "contact_sheet",
     "evaluate",
     "format_table",
     "load_covers",

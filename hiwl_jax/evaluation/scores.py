@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 from tqdm import tqdm
 
-from hiwl_jax.evaluation import quality
 from hiwl_jax.evaluation.edits import SUITES, Edit, Trial
+from hiwl_jax.metrics import quality
 from hiwl_jax.pixels import add_residual, crop
 from watermark_common.io.images import list_images, read_image
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from watermark_common.settings import check_settings, setting
 
@@ -46,9 +47,10 @@ class NetworkConfig:
 
 
 class Network(nn.Module):
-    """An encoder and its decoder."""
+    """An encoder and its decoder. Their large layers compute in `dtype`; weights and outputs are always float32."""
 
     config: NetworkConfig
+    dtype: DTypeLike = jnp.float32
 
     # Whether the decoder expects its caller to have undone any geometric edit.
     reads_rectified: ClassVar[bool] = False

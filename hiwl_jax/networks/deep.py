@@ -8,9 +8,10 @@ import math
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from hiwl_jax.networks.base import Network, NetworkConfig
-from hiwl_jax.networks.layers import depth_to_space, enlarge, shrink, space_to_depth
+from hiwl_jax.networks.layers import depth_to_space, enlarge, layers_in, shrink, space_to_depth
 
 _MESSAGE_DEPTHS = 5
 _DECODER_LEVELS = 4
@@ -22,16 +23,23 @@ def _normalise(features: jax.Array) -> jax.Array:
 
 
 class SqueezeExciteBlock(nn.Module):
+    """A residual block whose channels are reweighted by their means over the image (Hu et al., 2018)."""
+
+    dtype: DTypeLike
+
     @nn.compact
     def __call__(self, features: jax.Array) -> jax.Array:
+        dense, convolution = layers_in(self.dtype)
         width = features.shape[-1]
-        hidden = nn.relu(nn.Conv(width, (3, 3))(_normalise(features)))
-        hidden = nn.Conv(width, (3, 3), kernel_init=nn.initializers.zeros)(hidden)
-        squeezed = nn.relu(nn.Dense(max(width // 8, 2))(hidden.mean((1, 2), keepdims=True)))
-        return features + hidden * nn.sigmoid(nn.Dense(width)(squeezed))
+        hidden = nn.relu(convolution(width)(_normalise(features)))
+        hidden = convolution(width, kernel_init=nn.initializers.zeros)(hidden)
+        squeezed = nn.relu(dense(max(width // 8, 2))(hidden.mean((1, 2), keepdims=True)))
+        return features + hidden * nn.sigmoid(dense(width)(squeezed))
 
 
 class WindowAttention(nn.Module):
+    """Self-attention within square windows of at most 8 x 8 positions, added to its input."""
+
     @nn.compact
     def __call__(self, features: jax.Array) -> jax.Array:
         count, size, _, width = features.shape
@@ -44,46 +52,54 @@ class WindowAttention(nn.Module):
 
 
 class DeepEncoder(nn.Module):
-    """Joins the message, enlarged to the image's size, to the cover's features at five depths."""
+    """F_en's residual. Joins the message, enlarged to the image's size, to the cover's features at five depths."""
 
     config: NetworkConfig
+    dtype: DTypeLike
 
     @nn.compact
     def __call__(self, covers: jax.Array, signs: jax.Array) -> jax.Array:
+        dense, convolution = layers_in(self.dtype)
         width, grid = self.config.width, self.config.image_size // 8
         message_width = max(width // 4, 8)
-        message = nn.Dense(grid * grid * message_width)(signs).reshape(-1, grid, grid, message_width)
+        message = dense(grid * grid * message_width)(signs).reshape(-1, grid, grid, message_width)
         for _ in range(3):
-            message = depth_to_space(nn.Conv(4 * message_width, (3, 3))(message))
-        features = nn.Conv(width, (3, 3))(2 * covers - 1)
+            message = depth_to_space(convolution(4 * message_width)(message))
+        features = convolution(width)(2 * covers - 1)
         for _ in range(_MESSAGE_DEPTHS):
-            features += nn.Dense(width)(jnp.concatenate([_normalise(features), message], -1))
+            features += dense(width)(jnp.concatenate([_normalise(features), message], -1))
             for _ in range(self.config.depth):
-                features = nn.remat(SqueezeExciteBlock)()(features)
-        return nn.Dense(3)(_normalise(features)) * 8 / 255
+                features = nn.remat(SqueezeExciteBlock)(self.dtype)(features)
+        return dense(3)(_normalise(features)) * 8 / 255
 
 
 class DeepDecoder(nn.Module):
+    """F_de: halves the image's size four times, and reads a logit for each bit from what is left."""
+
     config: NetworkConfig
+    dtype: DTypeLike
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
-        # The cover drowns a new mark. Amplified detail lets the decoder find it before the image loss removes it.
+        dense, convolution = layers_in(self.dtype)
+        # Early in training the mark is faint beside the cover, so the decoder also gets the amplified fine detail.
         features = jnp.concatenate([2 * images - 1, jnp.tanh(16 * (images - enlarge(shrink(images))))], -1)
         for level in range(_DECODER_LEVELS):
-            features = nn.Conv(self.config.decoder_width * 2**level, (3, 3))(space_to_depth(features))
+            features = convolution(self.config.decoder_width * 2**level)(space_to_depth(features))
             for _ in range(self.config.depth):
-                features = SqueezeExciteBlock()(features)
+                features = SqueezeExciteBlock(self.dtype)(features)
             if level > 0:
                 features = WindowAttention()(features)
         flat = _normalise(features).reshape(len(images), -1)
-        return nn.Dense(self.config.bits)(flat / 4)
+        return dense(self.config.bits)(flat / 4)
 
 
 class DeepNetwork(Network):
+    """The paper's kind of encoder and decoder. It reads an edited image as it is, with no geometric search."""
+
     def setup(self) -> None:
-        self.encoder = DeepEncoder(self.config)
-        self.decoder = DeepDecoder(self.config)
+        self.encoder = DeepEncoder(self.config, self.dtype)
+        self.decoder = DeepDecoder(self.config, self.dtype)
 
     def uncapped_residual(self, covers: jax.Array, signs: jax.Array) -> jax.Array:
         return self.encoder(covers, signs)

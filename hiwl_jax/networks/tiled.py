@@ -18,7 +18,7 @@ class TiledNetwork(Network):
     def setup(self) -> None:
         self.carriers = Carriers(self.config)
         self.gain = LocalGain()
-        self.front = Front(self.config)
+        self.front = Front(self.config, self.dtype)
         self.head = Head(self.config)
 
     def uncapped_residual(self, covers: jax.Array, signs: jax.Array) -> jax.Array:

@@ -6,11 +6,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from hiwl_jax.colour import RGB_TO_OPPONENT
-from hiwl_jax.distortions.gradients import with_gradient_of
 from hiwl_jax.networks.base import NetworkConfig
-from hiwl_jax.networks.layers import enlarge, shrink, space_to_depth
+from hiwl_jax.networks.layers import enlarge, layers_in, shrink, space_to_depth
+from hiwl_jax.straight_through import with_gradient_of
 
 _LEVELS_PER_UNIT = 4.0  # Brings the mark's filter responses near 1.
 _ENERGY_FLOOR = 0.003
@@ -61,6 +62,7 @@ class Front(nn.Module):
     """Turns an image into evidence for each cell. It learns where the cover is quiet enough to trust."""
 
     config: NetworkConfig
+    dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, images: jax.Array, visible: jax.Array) -> Evidence:
@@ -76,16 +78,17 @@ class Front(nn.Module):
         visible = shrink(visible)
 
         inputs = [log_energy / 3, responses / spread, 4 * shrink(images) - 2]
-        fine = nn.relu(nn.Dense(width)(jnp.concatenate(inputs, -1)))
+        dense, convolution = layers_in(self.dtype)
+        fine = nn.relu(dense(width)(jnp.concatenate(inputs, -1)))
         coarse, seen = shrink(fine), shrink(visible)
         for _ in range(self.config.depth):
             overall = (coarse * seen).sum((1, 2), keepdims=True) / (seen.sum((1, 2), keepdims=True) + 1)
-            hidden = nn.relu(nn.Conv(width, (3, 3))(coarse) + nn.Dense(width)(overall))
-            coarse += nn.Conv(width, (3, 3), kernel_init=nn.initializers.zeros)(hidden)
-        fine = nn.relu(nn.Conv(width, (3, 3))(fine) + enlarge(coarse))
+            hidden = nn.relu(convolution(width)(coarse) + dense(width)(overall))
+            coarse += convolution(width, kernel_init=nn.initializers.zeros)(hidden)
+        fine = nn.relu(convolution(width)(fine) + enlarge(coarse))
 
-        log_trust = nn.Dense(filters, kernel_init=nn.initializers.zeros)(fine)
-        cover_response = nn.Dense(filters, kernel_init=nn.initializers.zeros)(fine) * spread
+        log_trust = dense(filters, kernel_init=nn.initializers.zeros)(fine)
+        cover_response = dense(filters, kernel_init=nn.initializers.zeros)(fine) * spread
         trust = jnp.exp(8 * jnp.tanh(log_trust / 8) - 0.8 * log_energy) * visible
         return Evidence(trust * (responses - cover_response), trust)
 

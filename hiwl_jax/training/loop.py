@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from hiwl_jax.lpips import load_lpips_params
+from hiwl_jax.metrics.lpips import load_lpips_params
 from hiwl_jax.model import Model, checkpoint_settings
 from hiwl_jax.networks import NetworkConfig, build_network
 from hiwl_jax.networks.base import Params

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.typing import DTypeLike
 
 from hiwl_jax.distortions import Draws, distort, draw, parse_mix
-from hiwl_jax.distortions.gradients import quantise
 from hiwl_jax.distortions.spatial import warp
-from hiwl_jax.lpips import Lpips
+from hiwl_jax.metrics.lpips import Lpips
 from hiwl_jax.networks import Discriminator, Network
 from hiwl_jax.networks.base import Params
+from hiwl_jax.straight_through import quantise
 from hiwl_jax.training import losses
 from hiwl_jax.training.config import TrainingConfig
-from watermark_common.training.cluster import Replicas, averaged, layer_options
+from watermark_common.training.cluster import Replicas, averaged
 from watermark_common.training.compiling import jit_for_one_run
 
 Metrics = dict[str, jax.Array]
@@ -61,8 +62,12 @@ def _optimiser(config: TrainingConfig) -> optax.GradientTransformation:
     )
 
 
+def _dtype(config: TrainingConfig) -> DTypeLike:
+    return jnp.bfloat16 if config.bfloat16 else jnp.float32
+
+
 def _discriminator(config: TrainingConfig) -> Discriminator:
-    return Discriminator(config.discriminator_width, config.discriminator_depth)
+    return Discriminator(config.discriminator_width, config.discriminator_depth, _dtype(config))
 
 
 @functools.partial(jit_for_one_run, static_argnums=(0, 1))
@@ -131,7 +136,7 @@ def _network_loss(
     if config.lpips_weight:
         sample = slice(None, None, _IMAGES_PER_LPIPS_PATCH)  # VGG costs more than all the rest together.
         terms["lpips"] = jnp.mean(
-            jnp.asarray(Lpips().apply(lpips_params, cover_patches[sample], marked_patches[sample]))
+            jnp.asarray(Lpips(_dtype(config)).apply(lpips_params, cover_patches[sample], marked_patches[sample]))
         )
     loss = jnp.sum(jnp.array([getattr(config, f"{name}_weight") * term for name, term in terms.items()]))
     metrics = {f"{name}_loss": term for name, term in terms.items()}
@@ -148,10 +153,9 @@ def train_step(
         updates, optimiser = _optimiser(config).update(averaged(gradients, axis), optimiser, params)
         return optax.apply_updates(params, updates), optimiser
 
-    with layer_options(config.bfloat16, axis):
-        gradients, (metrics, covers, marked) = jax.grad(_network_loss, has_aux=True)(
-            state.params, network, config, state, batch, lpips_params
-        )
+    gradients, (metrics, covers, marked) = jax.grad(_network_loss, has_aux=True)(
+        state.params, network.clone(dtype=_dtype(config)), config, state, batch, lpips_params
+    )
     params, optimiser = update(state.params, gradients, state.optimiser)
 
     def discriminator_loss(discriminator_params: Params) -> jax.Array:

@@ -13,7 +13,7 @@ import pytest
 from capacity_jax.reproduction.catalogue import EXPERIMENTS
 from capacity_jax.reproduction.presets import PRESETS
 from capacity_jax.reproduction.study import Condition, Study
-from watermark_common.results import draw_result
+from experiments.results import draw_result
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 ROOT = Path(__file__).parent.parent.parent

@@ -9,8 +9,9 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from hiwl_jax.distortions import TABLE_1
-from hiwl_jax.evaluation import SUITES, evaluate, quality
+from hiwl_jax.evaluation import SUITES, evaluate
 from hiwl_jax.evaluation.edits import Trial
+from hiwl_jax.metrics import quality
 
 
 @pytest.mark.parametrize("suite", ["released", "printed"])

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from hiwl_jax.evaluation import quality
-from hiwl_jax.evaluation.inception import Inception, load_inception_params
-from hiwl_jax.pretrained import download_weights
+from hiwl_jax.metrics import quality
+from hiwl_jax.metrics.inception import Inception, load_inception_params
+from hiwl_jax.metrics.pretrained import download_weights
 
 pytestmark = pytest.mark.pretrained
 

@@ -9,7 +9,7 @@ from skimage import data
 from skimage.metrics import peak_signal_noise_ratio
 
 import hiwl_jax
-from hiwl_jax.evaluation.attacks import measure_attacks
+from experiments.hiwl.attacks import measure_attacks
 from hiwl_jax.mark.stress import EVERYDAY_EDITS
 
 TEXT = "© Zoë 2027"
@@ -135,7 +135,7 @@ def test_bad_input_is_explained(marker, photo, call, message):
 
 
 def test_a_known_residual_copies_a_mark_but_does_not_erase_another(key, monkeypatch):
-    monkeypatch.setattr("hiwl_jax.evaluation.attacks.GAINS", (1.0,))
+    monkeypatch.setattr("experiments.hiwl.attacks.GAINS", (1.0,))
     covers = np.stack([each[:300, 100:400] for each in (data.astronaut(), data.chelsea(), data.rocket())])
     result = measure_attacks(hiwl_jax.load("photo"), key, covers)
     assert result["read_unattacked"] == 3

@@ -130,7 +130,8 @@ def test_bfloat16_convolves_in_it_and_keeps_float32_weights(architecture, crops)
 
 
 @pytest.mark.parametrize(
-    ("flag", "message"), [("--export=used", "used already holds"), ("--output=gs://bucket/run", "Got gs://")]
+    ("flag", "message"),
+    [("--export=used", "used already holds"), ("--output=gs://bucket/run", "argument --output: Got gs://")],
 )
 def test_the_launcher_reports_bad_input_in_one_line_before_it_trains(model, tmp_path, flag, message):
     model.save(tmp_path / "used")

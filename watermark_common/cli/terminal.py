@@ -1,14 +1,12 @@
-"""What both commands share: inert printing, errors of one line, and flags made from settings."""
+"""What both commands share: printing that a terminal cannot mistake for orders, parsing, and errors of one line."""
 
 import argparse
-import dataclasses
 import os
 import re
 import sys
-import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, TextIO, TypeVar
+from typing import Any, NoReturn, TextIO
 
 from watermark_common.cli.process import prepare_process
 from watermark_common.io.files import local_path
@@ -18,7 +16,6 @@ PIPE_CLOSED, INTERRUPTED = 141, 130  # As a shell reports SIGPIPE and SIGINT.
 # Control codes, line breaks, what reorders the text around it, and bytes of a file name that are not UTF-8.
 _ACTIVE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _KEY = re.compile(r"(watermark-key-\d+:)\s*\w+", re.IGNORECASE)  # In case one is pasted where it does not belong.
-Settings = TypeVar("Settings")
 
 
 def inert(text: str) -> str:
@@ -48,6 +45,7 @@ def _silence(stream: TextIO) -> None:
 
 
 def cause(error: Exception) -> str:
+    """An error as a user should see it: without Python's "[Errno 2]"."""
     return f"{error.strerror}: {error.filename}" if isinstance(error, OSError) and error.filename else str(error)
 
 
@@ -66,10 +64,34 @@ def _path(text: str) -> Path:
         raise argparse.ArgumentTypeError(str(error).rstrip(".")) from None
 
 
+def at_least(lowest: int) -> Callable[[str], int]:
+    """The type of an option that is a whole number, `lowest` or more."""
+
+    def integer(text: str) -> int:
+        if int(text) < lowest:
+            raise argparse.ArgumentTypeError(f"got {text}; expected at least {lowest}")
+        return int(text)
+
+    return integer
+
+
 class Parser(argparse.ArgumentParser):
+    """A parser that raises ValueError for bad arguments, and checks and expands those of type `Path`."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.register("type", Path, _path)  # A shell leaves the ~ in --output=~/marked alone.
+        self._add_late: Callable[[argparse.ArgumentParser], None] | None = None
+
+    def add_arguments_from(self, module: str) -> None:
+        """Calls the module's `add_arguments` only when this command is used, for options that need JAX to list."""
+        self._add_late = lambda parser: prepare_process(module).add_arguments(parser)
+
+    def parse_known_args(self, *arguments: Any, **options: Any) -> Any:
+        add, self._add_late = self._add_late, None
+        if add:
+            add(self)
+        return super().parse_known_args(*arguments, **options)
 
     def add_commands(self) -> Any:
         self.add_argument("--version", action=_Version, nargs=0, help="print the release and exit")
@@ -79,7 +101,7 @@ class Parser(argparse.ArgumentParser):
         raise ValueError(f"{message}. See {self.prog} --help.")
 
 
-def add_command(commands: Any, run: Callable[[argparse.Namespace], int], description: str) -> argparse.ArgumentParser:
+def add_command(commands: Any, run: Callable[[argparse.Namespace], int], description: str) -> Parser:
     """A subcommand named after its function."""
     command = commands.add_parser(run.__name__.strip("_").replace("_", "-"), help=description, description=description)
     command.set_defaults(run=run)
@@ -96,32 +118,24 @@ def on_demand(module: str, name: str) -> Callable[[argparse.Namespace], int]:
     return run
 
 
-def add_settings(command: argparse.ArgumentParser, settings_type: Any, title: str, prefix: str = "") -> None:
-    group = command.add_argument_group(title)
-    for field in dataclasses.fields(settings_type):
-        choices = typing.get_args(field.type) or None
-        how: dict[str, Any] = {"type": type(field.default), "choices": choices, "metavar": None if choices else "N"}
-        group.add_argument(
-            f"--{prefix}{field.name}".replace("_", "-"),
-            default=field.default,
-            help=f"{field.metadata['description']} Default: {field.default}.",
-            **{"action": argparse.BooleanOptionalAction} if isinstance(field.default, bool) else how,
-        )
-
-
-def read_settings(options: argparse.Namespace, settings_type: type[Settings], prefix: str = "") -> Settings:
-    names = [field.name for field in dataclasses.fields(settings_type)]  # type: ignore[arg-type]
-    return settings_type(**{name: getattr(options, prefix + name) for name in names})
-
-
 def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int:
-    try:
+    """Runs the subcommand that `arguments` name, and returns its exit status."""
+
+    def run() -> int:
         options = parser.parse_args(arguments)
         return options.run(options)
+
+    return exit_status(run)
+
+
+def exit_status(run: Callable[[], int]) -> int:
+    """The status that `run` returns. If it fails on bad input, the cause is printed in one line and the status is 2."""
+    try:
+        return run()
     except BrokenPipeError:  # The reader of a pipe, such as `head`, has seen enough.
         _silence(sys.stdout)
         return PIPE_CLOSED
-    except (ValueError, OSError, ModuleNotFoundError) as error:
+    except (ValueError, OSError, FloatingPointError, ModuleNotFoundError) as error:
         say(f"error: {cause(error)}", error=True)
         return ERROR
     except KeyboardInterrupt:

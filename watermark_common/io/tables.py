@@ -1,4 +1,4 @@
-"""CSV files as spreadsheets save and open them."""
+"""Tables: CSV files as spreadsheets save and open them, and Markdown."""
 
 import csv
 import io
@@ -90,3 +90,10 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[dict[str, Any
     table.writeheader()
     table.writerows(rows)
     write_new(path, text.getvalue().encode("utf-8-sig"), overwrite)
+
+
+def markdown(header: Sequence[Any], rows: Iterable[Sequence[Any]], labels: int = 1) -> str:
+    """A Markdown table whose first `labels` columns are text, and the rest numbers."""
+    lines = [list(map(str, line)) for line in (header, ["---"] * labels + ["---:"] * (len(header) - labels), *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

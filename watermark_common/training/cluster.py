@@ -1,6 +1,7 @@
 """Training on one device, on several, or on several hosts, with the same step."""
 
 import contextlib
+import dataclasses
 import functools
 import signal
 import threading
@@ -13,8 +14,35 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 
+from watermark_common.settings import check_settings, setting
+
 _AXIS = "devices"
 _STEPS_BETWEEN_POLLS = 4
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClusterSettings:
+    """How this process finds the other hosts. By default it runs alone."""
+
+    distributed: bool = setting(False, "Join the other hosts of a Slurm job or TPU slice.")
+    coordinator: str = setting("", "On any other cluster: the first host's ADDRESS:PORT.")
+    processes: int = setting(1, "With --coordinator: how many there are.", low=1)
+    process_id: int = setting(0, "With --coordinator: which this is, from 0.", low=0)
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+
+def join_cluster(settings: ClusterSettings) -> None:
+    """Connects to the other hosts, if there are any. Call it before any other use of JAX."""
+    # JAX's own handler would swallow a SIGTERM that comes before training starts.
+    jax.config.update("jax_enable_preemption_service", False)
+    if settings.coordinator:
+        # JAX would otherwise listen on every interface, and may ask a cloud's metadata host what cluster this is.
+        where = {"coordinator_bind_address": settings.coordinator, "cluster_detection_method": "deactivate"}
+        jax.distributed.initialize(settings.coordinator, settings.processes, settings.process_id, **where)  # type: ignore[arg-type]
+    elif settings.distributed:
+        jax.distributed.initialize()
 
 
 class Replicas:

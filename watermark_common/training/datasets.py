@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from watermark_common.extras import import_extra
+
 
 def open_tfds(name: str) -> Any:
     """Random access to `tfds:NAME[:SPLIT]`, where NAME is a data set of pictures or the folder of a prepared one."""
-    import tensorflow_datasets as tfds
-
+    tfds = import_extra("tensorflow_datasets", "tfds", f"Reading {name}")
     dataset, _, split = name.removeprefix("tfds:").partition(":")
     if Path(dataset, "dataset_info.json").exists():
         records = tfds.builder_from_directory(dataset).as_data_source(split=split or "train")

@@ -11,13 +11,13 @@ import cv2
 import jax
 import numpy as np
 
-from hiwl_jax.evaluation.peers import Peer
+from experiments.hiwl import published
+from experiments.hiwl.peers import Peer
+from experiments.hiwl.study import OURS, Study
 from hiwl_jax.model import Model
 from hiwl_jax.networks import build_network
 from hiwl_jax.pixels import add_split, split_residual
-from hiwl_jax.reproduction import published
-from hiwl_jax.reproduction.study import OURS, Study
-from watermark_common.results import markdown
+from watermark_common.io.tables import markdown
 
 _PHASES = "load", "mark", "save"
 

@@ -1,4 +1,4 @@
-"""Gradients for operations that have none, or none that is useful."""
+"""Straight-through estimators: useful gradients for operations that have none, such as rounding."""
 
 import jax
 import jax.numpy as jnp

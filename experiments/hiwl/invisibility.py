@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from hiwl_jax.reproduction import published
-from hiwl_jax.reproduction.study import OURS, Case, Study
-from watermark_common.results import markdown
+from experiments.hiwl import published
+from experiments.hiwl.study import OURS, Case, Study
+from watermark_common.io.tables import markdown
 
 _DIGITS = {"images": 0, "psnr": 2, "ssim": 3, "apd": 2, "lpips": 3, "fid": 1}
 _HEADER = "Images", "PSNR", "SSIM", "APD", "LPIPS", "FID"

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from hiwl_jax.evaluation.peers import PEERS
+from experiments.hiwl.peers import PEERS
 from hiwl_jax.training import PRESETS as TRAINING_PRESETS
 from watermark_common.settings import check_settings, parse_list, setting
 

@@ -11,32 +11,14 @@ from typing import Any
 
 import jax
 
-from watermark_common.io.files import write_new
-from watermark_common.settings import refuse_changes
+from watermark_common.resuming import claim_folder, kept
 from watermark_common.threads import count_cores
 
 _PACKAGES = "hiwl-jax", "jax", "jaxlib", "flax", "optax", "numpy", "opencv-python-headless", "pillow"
 
 
-def claim_folder(folder: Path, settings: dict[str, Any]) -> None:
-    """Records a new folder's settings, and refuses one that has others."""
-    path = folder / "settings.json"
-    if not path.exists():
-        write_new(path, json.dumps(settings, indent=1).encode(), overwrite=True)  # Jobs of an array may race.
-    refuse_changes(folder, json.loads(path.read_bytes()), settings)
-
-
-def kept(path: Path | None, measure: Callable[[], Any]) -> Any:
-    """The JSON at `path`, which `measure` makes if it is not there yet."""
-    if path is not None and path.exists():
-        return json.loads(path.read_bytes())
-    text = json.dumps(measure())
-    if path is not None:
-        write_new(path, text.encode(), overwrite=True)
-    return json.loads(text)
-
-
 def describe_machine() -> dict[str, Any]:
+    """The processor, devices and library versions that a result is measured with."""
     cpu_info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else None
     return {
@@ -59,6 +41,8 @@ class Ledger:
         return (self.folder / f"{name}.json").exists()
 
     def keep(self, name: str, measure: Callable[[], Any]) -> Any:
+        """The value of the part `name`, which `measure` gives if it is not finished yet."""
+
         def timed() -> dict[str, Any]:
             start = time.monotonic()
             return {"value": measure(), "seconds": time.monotonic() - start, "machine": describe_machine()}

@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,13 +23,6 @@ class Experiment(NamedTuple):
     table: Callable[[Any], str] | None = None
     plot: Callable[[Any, Figure], None] | None = None
     sheet: Callable[[Any], Image.Image] | None = None
-
-
-def markdown(header: Sequence[Any], rows: Iterable[Sequence[Any]], labels: int = 1) -> str:
-    """A table whose first `labels` columns are text, and the rest numbers."""
-    lines = [list(map(str, line)) for line in (header, ["---"] * labels + ["---:"] * (len(header) - labels), *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
 def _compact(record: dict[str, Any]) -> str:

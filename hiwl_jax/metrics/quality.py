@@ -9,8 +9,8 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from hiwl_jax.evaluation.inception import Inception, load_inception_params
-from hiwl_jax.lpips import Lpips, load_lpips_params
+from hiwl_jax.metrics.inception import Inception, load_inception_params
+from hiwl_jax.metrics.lpips import Lpips, load_lpips_params
 from hiwl_jax.networks.base import Params
 
 _CHUNK = 8

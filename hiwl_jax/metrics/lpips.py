@@ -1,14 +1,16 @@
 """LPIPS-VGG (Zhang et al., 2018) in Flax: a quality measure, and a training loss."""
 
 import importlib.metadata
+import importlib.util
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
+from hiwl_jax.metrics.pretrained import download_weights, imagenet_normalise, import_perceptual
 from hiwl_jax.networks.base import Params
-from hiwl_jax.networks.layers import space_to_depth
-from hiwl_jax.pretrained import download_weights, imagenet_normalise, require_perceptual_extra
+from hiwl_jax.networks.layers import layers_in, space_to_depth
 
 _BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 
@@ -16,16 +18,19 @@ _BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 class Lpips(nn.Module):
     """The distance (N,) between two batches of images, each at least 16 pixels a side."""
 
+    dtype: DTypeLike = jnp.float32
+
     @nn.compact
     def __call__(self, references: jax.Array, images: jax.Array) -> jax.Array:
         # Two passes rather than one joined batch, so that no gradient is computed for the references.
         pair = [imagenet_normalise(references), imagenet_normalise(images)]
+        dense, _ = layers_in(self.dtype)
         distance = jnp.zeros(len(images))
         for block, (width, depth) in enumerate(_BLOCKS):
             if block > 0:
                 pair = [_max_pool(features) for features in pair]
             for _ in range(depth):
-                convolution = nn.Dense(width)
+                convolution = dense(width)
                 pair = [nn.relu(convolution(_neighbourhoods(features))) for features in pair]
             first, second = (x * jax.lax.rsqrt(jnp.sum(x**2, -1, keepdims=True) + 1e-20) for x in pair)
             head = self.param(f"head_{block}", nn.initializers.ones, (width,))
@@ -48,9 +53,9 @@ def _max_pool(features: jax.Array) -> jax.Array:
 
 def load_lpips_params() -> Params:
     """VGG-16 from Hugging Face, and the linear heads that the authors' `lpips` package ships."""
-    require_perceptual_extra()
-    import torch
-
+    torch = import_perceptual("torch")
+    if importlib.util.find_spec("lpips") is None:  # Only its files are needed, and importing it is slow.
+        import_perceptual("lpips")
     vgg = download_weights("timm/vgg16.tv_in1k")
     layers = sorted({int(name.split(".")[1]) for name in vgg if name.startswith("features.")})
     params: Params = {

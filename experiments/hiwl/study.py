@@ -12,15 +12,16 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from experiments.hiwl.peers import SMALLEST_SIDE, Peer, open_peer
+from experiments.hiwl.presets import StudySettings
+from experiments.ledger import Ledger
 from hiwl_jax.evaluation.edits import SUITES, scaled_suite
-from hiwl_jax.evaluation.peers import SMALLEST_SIDE, Peer, open_peer
-from hiwl_jax.evaluation.quality import measure_quality
 from hiwl_jax.evaluation.scores import accuracy_under, add_each, load_covers, mark, random_messages, with_mean
+from hiwl_jax.metrics.quality import measure_quality
 from hiwl_jax.model import Model, load
-from hiwl_jax.reproduction.presets import StudySettings
 from hiwl_jax.training import PRESETS, open_source, train
 from watermark_common.io.images import list_images
-from watermark_common.ledger import Ledger, claim_folder
+from watermark_common.resuming import claim_folder
 
 OURS = "HiWL"
 DOMAINS = "coco", "imagenet", "sketch", "cartoon", "painting", "generated"

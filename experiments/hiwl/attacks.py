@@ -8,11 +8,11 @@ import numpy as np
 from tqdm import tqdm
 
 from hiwl_jax.colour import RGB_TO_OPPONENT
-from hiwl_jax.evaluation.quality import psnr
 from hiwl_jax.evaluation.scores import add_each
 from hiwl_jax.mark.layout import tile_period
 from hiwl_jax.mark.watermarker import Watermarker
 from hiwl_jax.masking import texture_mask
+from hiwl_jax.metrics.quality import psnr
 from hiwl_jax.model import Model
 from hiwl_jax.search import frames
 from hiwl_jax.search.leads import Survey, view_at

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from experiments.hiwl import published
+from experiments.hiwl.study import STAGES, Case, Study
 from hiwl_jax.model import Model
-from hiwl_jax.reproduction import published
-from hiwl_jax.reproduction.study import STAGES, Case, Study
-from watermark_common.results import markdown
+from watermark_common.io.tables import markdown
 
 _SEEN = {"latent": "cover", "single-shot": "coco"}
 

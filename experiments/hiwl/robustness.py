@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from experiments.hiwl.published import INTO, OUT_OF
+from experiments.hiwl.study import DOMAINS, OURS, Case, Study
 from hiwl_jax.evaluation.report import column_table
-from hiwl_jax.reproduction.published import INTO, OUT_OF
-from hiwl_jax.reproduction.study import DOMAINS, OURS, Case, Study
-from watermark_common.results import markdown
+from watermark_common.io.tables import markdown
 
 Columns = dict[str, dict[str, float]]
 _LEVELS = 1 / 3, 2 / 3, 1, 4 / 3

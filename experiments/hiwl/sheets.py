@@ -10,15 +10,16 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageOps
 
+from experiments.hiwl.peers import Peer
+from experiments.hiwl.stages import likeness
+from experiments.hiwl.study import OURS, Case, Sample, Study, enlarged_for_peers
+from hiwl_jax.contact_sheet import contact_sheet
 from hiwl_jax.distortions import TABLE_1, Scene
-from hiwl_jax.evaluation.peers import Peer
-from hiwl_jax.evaluation.quality import pixel_quality
-from hiwl_jax.evaluation.report import amplified_residual, contact_sheet
+from hiwl_jax.evaluation.report import amplified_residual
 from hiwl_jax.evaluation.scores import mark
+from hiwl_jax.metrics.quality import pixel_quality
 from hiwl_jax.networks import Network, build_network
 from hiwl_jax.networks.base import Params
-from hiwl_jax.reproduction.stages import likeness
-from hiwl_jax.reproduction.study import OURS, Case, Sample, Study, enlarged_for_peers
 from watermark_common.io.images import to_rgb
 
 # These stand in for each domain, because most data sets' pictures may not be published.

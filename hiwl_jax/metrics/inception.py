@@ -5,8 +5,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hiwl_jax.metrics.pretrained import download_weights, imagenet_normalise
 from hiwl_jax.networks.base import Params
-from hiwl_jax.pretrained import download_weights, imagenet_normalise
 
 
 class Inception(nn.Module):

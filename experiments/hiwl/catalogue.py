@@ -3,8 +3,9 @@
 from functools import partial
 from typing import Any
 
-from hiwl_jax.reproduction import invisibility, published, robustness, sheets, stages, timing
-from watermark_common.results import Experiment, markdown
+from experiments.hiwl import invisibility, published, robustness, sheets, stages, timing
+from experiments.results import Experiment
+from watermark_common.io.tables import markdown
 
 
 def _listing(label: str, measure: str, data: dict[str, float]) -> str:
