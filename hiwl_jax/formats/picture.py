@@ -1,14 +1,13 @@
 """A decoded picture file, with all that is needed to write it again."""
 
 import dataclasses
-import io
-import os
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from watermark_common.io.images import to_rgb
 
@@ -17,10 +16,17 @@ MOST_FRAMES = 2000
 PREVIEW_REMOVED = "its unmarked preview was removed"
 SIGNATURE_REMOVED = "marking breaks its C2PA content signature, which was removed"
 PALETTE_EXPANDED = "its palette became full colour, to make room for the mark"
+VIDEO = "a motion photo's video"
+VIDEO_START = re.compile(rb"ftyp(?<=\0\0\0.ftyp)", re.DOTALL)  # The first box of an MP4 or QuickTime file.
+_FRAMES_VIEWED = 3
+_LARGEST_DETAIL = 4096  # Bytes. Unknown data of up to this size is taken for a program's settings, and not for content.
+_PADDING = b"\0\xff\r\n "
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_BAND_ROWS = 64
 
 
 class Quantiser(NamedTuple):
-    """A JPEG's 64 steps for brightness and for colour, and how far its colour is shrunk across and down."""
+    """How a JPEG rounds: its 64 steps for brightness and for colour, and how far colour is shrunk across and down."""
 
     luma: np.ndarray
     chroma: np.ndarray
@@ -28,12 +34,17 @@ class Quantiser(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """`pixels` (H, W, channels) are uint8 or uint16, and `mode` is L, LA, RGB, RGBX, RGBA or CMYK."""
+    """The pixels of a still picture, of a page, or of one moment of an animation.
+
+    `pixels` (H, W, channels) are uint8 or uint16, and `mode` is L, LA, RGB, RGBX, RGBA or CMYK. X is padding, and
+    alpha is never premultiplied.
+    """
 
     pixels: np.ndarray
     mode: str
     duration: float = 0  # Milliseconds.
     quantiser: Quantiser | None = None  # If it was saved so, and will be again.
+    reduction: int = 1  # How many times smaller than in the file each side was decoded.
 
     @property
     def has_alpha(self) -> bool:
@@ -41,6 +52,7 @@ class Frame(NamedTuple):
 
     @property
     def deep(self) -> bool:
+        """Whether its samples have 16 bits."""
         return self.pixels.dtype != np.uint8
 
     def to_pillow(self) -> Image.Image:
@@ -51,21 +63,29 @@ class Frame(NamedTuple):
     def to_rgb(self) -> np.ndarray:
         """uint8 (H, W, 3), over white where it is transparent."""
         frame = self._replace(pixels=cv2.convertScaleAbs(self.pixels, alpha=1 / 257)) if self.deep else self
+        frame = frame._replace(pixels=np.atleast_3d(frame.pixels))
         code = {"L": cv2.COLOR_GRAY2RGB, "RGBX": cv2.COLOR_RGBA2RGB}.get(self.mode)
         if code is not None:
             return cv2.cvtColor(frame.pixels, code)
         return np.ascontiguousarray(frame.pixels) if self.mode == "RGB" else to_rgb(frame.to_pillow())
 
     def unpadded(self) -> "Frame":
+        """The frame without its padding channel, if it has one."""
         return self._replace(pixels=self.pixels[..., :3], mode="RGB") if self.mode == "RGBX" else self
 
 
 @dataclasses.dataclass
 class Picture:
-    """`metadata` holds icc_profile, exif, xmp, iptc and dpi, for any format to write.
+    """A decoded file: its frames, and all else that is needed to write it again.
 
-    `native` is whatever else its own format needs. `notes` tell what will differ in the copy, and `extras` name the
-    contents that a copy cannot hold.
+    Attributes:
+        metadata: What any format might hold: `icc_profile`, `exif` (with no prefix), `xmp` and `iptc` as bytes, `dpi`,
+            `text` as pairs of keyword and text, and the colour space as `code_points` or `calibration`.
+        native: Whatever else its own format needs. It is None once the picture is converted.
+        notes: How the copy will differ from the original, besides the mark.
+        extras: Contents that the copy cannot hold. Leaving them out needs the user's consent.
+        native_extras: Contents that only its own format holds. Converting makes them extras.
+        native_details: Settings and the like that only its own format holds. Converting notes their loss.
     """
 
     frames: list[Frame]
@@ -75,18 +95,55 @@ class Picture:
     native: Any = None
     notes: list[str] = dataclasses.field(default_factory=list)
     extras: list[str] = dataclasses.field(default_factory=list)
+    native_extras: list[str] = dataclasses.field(default_factory=list)
+    native_details: list[str] = dataclasses.field(default_factory=list)
 
     def note(self, text: str) -> None:
-        self.notes += [text] * (text not in self.notes)
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def add_extra(self, name: str) -> None:
+        if name not in self.extras:
+            self.extras.append(name)
+
+    def add_text(self, keyword: str, content: bytes) -> None:
+        """Records text whose encoding is not stated, or often misstated: UTF-8 if it can be, and otherwise Latin-1."""
+        try:
+            text = content.decode()
+        except UnicodeDecodeError:
+            text = content.decode("latin-1")
+        self.metadata.setdefault("text", []).append((keyword, text.rstrip("\0")))
+
+    def leave_out(self, name: str, content: bytes) -> None:
+        """Accounts for data of unknown meaning that the copy will not have. Mere padding counts for nothing."""
+        if VIDEO_START.search(content):
+            self.add_extra(VIDEO)
+        elif (size := len(content.strip(_PADDING))) > _LARGEST_DETAIL:
+            self.add_extra(name)
+        elif size:
+            self.note(f"left out {name}")
+
+    def keep_natively(self, name: str, content: bytes) -> None:
+        """Accounts for data of unknown meaning that only a copy in the same format will have."""
+        if size := len(content.strip(_PADDING)):
+            (self.native_extras if size > _LARGEST_DETAIL else self.native_details).append(name)
+
+
+def printable(name: bytes) -> str:
+    """The name of a chunk, box or segment, safe to put in a message."""
+    return re.sub(rb"[^\w .-]", b"?", name[:24]).decode().strip()
 
 
 class Header(NamedTuple):
+    """A file's size as it declares it. Of pages that differ, it gives the largest."""
+
     width: int
     height: int
     frames: int = 1
 
 
 def check_limits(header: Header) -> Header:
+    """Returns the header, or raises ValueError if the file is too large to decode."""
     width, height, frames = header
     if frames > MOST_FRAMES:
         raise ValueError(f"It has over {MOST_FRAMES} frames, which is the limit. Cut it into parts.")
@@ -97,13 +154,14 @@ def check_limits(header: Header) -> Header:
 
 
 def refuse_depth(bits: int | str, way_out: str = "an 8-bit copy") -> ValueError:
+    """The error for a kind of sample that a marked copy could not keep."""
     return ValueError(
         f"Its samples are {bits}{'-bit' * isinstance(bits, int)}, which cannot be marked and kept. Export {way_out}."
     )
 
 
 def from_pillow(image: Image.Image) -> Frame:
-    """The current frame. A palette or a transparent colour is spelled out."""
+    """A Pillow image's current frame. A palette becomes full colour, and a transparent colour becomes alpha."""
     if image.mode in ("P", "PA") or "transparency" in image.info:
         image = image.convert(("L" if image.mode in ("L", "LA") else "RGB") + "A" * image.has_transparency_data)
     if image.mode not in ("L", "LA", "RGB", "RGBA", "CMYK"):
@@ -112,20 +170,38 @@ def from_pillow(image: Image.Image) -> Frame:
     return Frame(pixels.reshape(image.height, image.width, -1), image.mode, image.info.get("duration") or 0)
 
 
-def save_with_pillow(frames: list[Frame], format: str, **options: Any) -> bytes:
-    first, *rest = (frame.to_pillow() for frame in frames)
-    if rest:
-        options = {"save_all": True, "append_images": rest, "duration": [frame.duration for frame in frames]} | options
-    # Pillow lets other threads run only while it encodes into a real file.
-    with os.fdopen(os.memfd_create("picture"), "w+b", 0) if hasattr(os, "memfd_create") else io.BytesIO() as file:
-        first.save(file, format, **options)
-        file.seek(0)
-        return file.read()
+def from_array(pixels: np.ndarray, duration: float = 0) -> Frame:
+    """Grey or RGB pixels, with or without alpha, as a frame."""
+    pixels = np.atleast_3d(pixels)
+    return Frame(pixels, _MODES[pixels.shape[2]], duration)
 
 
-def as_large_as(size: int | None, qualities: Iterable[int], encode: Callable[[int], bytes]) -> bytes:
-    """Lossy files do not record their quality, so this takes the lowest that nearly gives the original's size."""
-    for quality in qualities:
-        if len(saved := encode(quality)) >= 0.9 * (size or 0):
-            break
-    return saved
+def all_frames(image: Image.Image, count: int) -> list[Frame]:
+    """Every frame of an animation that declares `count` of them."""
+    frames = [from_pillow(frame) for frame in ImageSequence.Iterator(image)]
+    if len(frames) < count:
+        raise EOFError(f"it has {len(frames)} of its {count} frames")
+    return frames
+
+
+def spread(count: int) -> list[int]:
+    """Which of an animation's frames are searched for a mark: the first, the middle one and the last."""
+    return np.unique(np.linspace(0, count - 1, _FRAMES_VIEWED).astype(int)).tolist()
+
+
+def view_with_pillow(image: Image.Image, indices: list[int]) -> Iterator[Frame]:
+    """These frames for reading, also where their kind of sample could not be marked."""
+    for index in indices:
+        image.seek(index)
+        if image.mode.startswith("I;16"):
+            yield from_array(np.asarray(image).astype(np.uint16))
+        else:
+            yield from_pillow(image.convert("L") if image.mode in ("1", "I", "F") else image)
+
+
+def scale_by_alpha(colours: np.ndarray, alpha: np.ndarray, power: int) -> None:
+    """Premultiplies colours in place if `power` is 1, and undoes that if it is -1. Bands of rows spare memory."""
+    top = np.iinfo(colours.dtype).max
+    for start in range(0, len(colours), _BAND_ROWS):
+        band, opacity = colours[start : start + _BAND_ROWS], alpha[start : start + _BAND_ROWS] / np.float32(top)
+        band[:] = np.rint(band * (opacity if power > 0 else 1 / opacity.clip(1 / top))).clip(0, top)

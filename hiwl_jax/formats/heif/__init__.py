@@ -1,0 +1,1 @@
+"""AVIF and HEIC, which put two different codecs into one container, HEIF."""

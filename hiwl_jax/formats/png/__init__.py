@@ -1,0 +1,119 @@
+"""PNG and animated PNG. A marked copy has new chunks of pixels, and the original's other chunks."""
+
+import io
+import logging
+import math
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import imagecodecs
+import numpy as np
+from PIL import Image, PngImagePlugin
+
+from hiwl_jax.formats.picture import (
+    PALETTE_EXPANDED,
+    Frame,
+    Header,
+    Picture,
+    all_frames,
+    from_array,
+    refuse_depth,
+    spread,
+    view_with_pillow,
+)
+from hiwl_jax.formats.png import chunks
+from hiwl_jax.formats.png.chunks import PIXEL_CHUNKS, SIGNATURE
+from hiwl_jax.formats.saving import save_with_pillow
+
+_GREY, _PALETTE = 0, 3
+_CHANNELS = {_GREY: 1, 2: 3, _PALETTE: 1, 4: 2, 6: 4}  # By colour type.
+_DEPTH_AND_COLOUR_TYPE, _HEADER_END = slice(24, 26), 33
+
+# imagecodecs logs this for every interlaced file, which it decodes correctly all the same.
+logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" not in record.getMessage())
+
+
+class _Native(NamedTuple):
+    chunks: bytes
+    has_poster: bool  # An animation's still picture, for viewers that do not animate.
+
+
+def _pixels_only(data: bytes) -> bytes:
+    """The file without its metadata, so that none that is huge or malformed can stop a decoder."""
+    return b"".join([SIGNATURE, *(chunk.whole for chunk in chunks.split(data) if chunk.kind in PIXEL_CHUNKS)])
+
+
+def _open_animation(data: bytes) -> Image.Image:
+    return PngImagePlugin.PngImageFile(io.BytesIO(_pixels_only(data)))
+
+
+def header(data: bytes) -> Header:
+    frames, first_is_shown = 0, False
+    for chunk in chunks.split(data):
+        if chunk.kind == b"IDAT":
+            break
+        frames = int.from_bytes(chunk.body[:4]) if chunk.kind == b"acTL" else frames
+        first_is_shown |= chunk.kind == b"fcTL"
+    width, height = struct.unpack_from(">II", data, 16)
+    return Header(width, height, max(1, frames + (not first_is_shown)))
+
+
+def decoded_bytes(data: bytes) -> int:
+    depth, colour_type = struct.unpack("BB", data[_DEPTH_AND_COLOUR_TYPE])
+    return math.prod(header(data)) * (2 if colour_type in (_GREY, 4) else 4) * (2 if depth == 16 else 1)
+
+
+def views(data: bytes, scale: float) -> Iterator[Frame]:
+    if (count := header(data).frames) > 1:
+        yield from view_with_pillow(_open_animation(data), spread(count))
+    else:
+        yield from_array(imagecodecs.png_decode(_pixels_only(data)))
+
+
+def _check_frames(found: list[chunks.Chunk], header: Header, bits_per_pixel: int) -> None:
+    """Raises unless each frame has data for all its rows. Pillow would leave the missing ones black."""
+    frames: list[tuple[tuple[int, ...], list[memoryview]]] = [(header[:2], [])]
+    for chunk in found:
+        if chunk.kind == b"fcTL":
+            frames.append((struct.unpack_from(">II", chunk.body, 4), []))
+        elif chunk.kind in (b"IDAT", b"fdAT"):
+            frames[-1][1].append(chunk.body[4 * (chunk.kind == b"fdAT") :])
+    for (width, height), parts in frames:
+        size = height * (1 + math.ceil(width * bits_per_pixel / 8))
+        if parts and len(zlib.decompressobj().decompress(b"".join(parts), size)) < size:
+            raise EOFError("a frame is cut short")
+
+
+def decode(data: bytes) -> Picture:
+    depth, colour_type = data[_DEPTH_AND_COLOUR_TYPE]
+    found, size, picture, has_poster = list(chunks.split(data)), header(data), Picture([]), False
+    if depth == 1 or (depth < 8 and colour_type == _GREY):
+        raise refuse_depth(depth)
+    if size.frames == 1:
+        picture.frames = list(views(data, 1))
+    elif depth == 16:
+        raise refuse_depth("16-bit and animated", "an 8-bit or a still copy")
+    else:
+        picture.frames = all_frames(image := _open_animation(data), size.frames)
+        _check_frames(found, size, depth * _CHANNELS[colour_type])
+        picture.plays, has_poster = image.info.get("loop", 1), bool(image.info.get("default_image"))
+        picture.native_extras += ["a still picture beside its animation"] * has_poster
+    if colour_type == _PALETTE:
+        picture.note(PALETTE_EXPANDED)
+    picture.native = _Native(chunks.clean(found, picture), has_poster)
+    picture.leave_out("data after the picture", data[len(SIGNATURE) + sum(len(chunk.whole) for chunk in found) :])
+    return picture
+
+
+def encode(picture: Picture) -> bytes:
+    metadata, has_poster = picture.native or _Native(chunks.new_chunks(picture.metadata), False)
+    frames = [frame.unpadded() for frame in picture.frames]
+    if len(frames) == 1:  # These settings are several times as fast as Pillow, and no larger on a marked picture.
+        options = {"strategy": imagecodecs.PNG.STRATEGY.RLE, "filter": imagecodecs.PNG.FILTER.SUB}
+        coded = imagecodecs.png_encode(np.ascontiguousarray(frames[0].pixels), 1, **options)
+    else:
+        durations = [frame.duration for frame in frames[has_poster:]]
+        coded = save_with_pillow(frames, "PNG", loop=picture.plays, default_image=has_poster, duration=durations)
+    return b"".join([coded[:_HEADER_END], metadata, memoryview(coded)[_HEADER_END:]])
