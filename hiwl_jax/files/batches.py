@@ -69,8 +69,9 @@ def mark_copy(
     Within the input `folders`, only an earlier copy is overwritten. `options` go to `Watermarker.embed_file`.
     """
     source, target, payload = job.source, job.target, _payload(job)
-    with opened(source) as data:
-        marked = marker.embed_file(data, payload, strength, format=format or _format_for(source, target), **options)
+    format = format or _format_for(source, target)
+    with opened(source, format) as data:
+        marked = marker.embed_file(data, payload, strength, format=format, **options)
     if _holds(target, marked.data):
         return Outcome("already done")
     if overwrite and target in folders and not _carries_a_mark(marker, target):

@@ -28,7 +28,8 @@ _WORDS = {
     "xmp": "XMP",
 }
 _PROFILE_COLOUR_SPACE = slice(16, 20)
-_EMPTY_IPTC = re.compile(rb"(?:\x1c\x01Z\0\3...|\x1c[\1\2]\0\0\2..)*\0*", re.DOTALL)  # Just a character set and versions.
+# Records that give only a character set and versions. Photoshop writes them into most files.
+_EMPTY_IPTC = re.compile(rb"(?:\x1c\x01Z\x00\x03...|\x1c[\x01\x02]\x00\x00\x02..)*\x00*", re.DOTALL)
 
 
 def _carry_colour_space(picture: Picture, holds: set[str]) -> None:

@@ -9,7 +9,7 @@ import re
 import struct
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -75,11 +75,9 @@ def _cropped(file: Container, frame: Frame) -> Frame:
 
 
 def _still(file: Container) -> Frame:
-    pixels, flags, numbers = np.atleast_3d(imagecodecs.avif_decode(file.data, 0)), _flags(file), contents.nclx(file)
+    pixels = imagecodecs.avif_decode(file.data, 0)
     if pixels.dtype != np.uint8:
-        pixels <<= 4 if flags & _TWELVE_BITS else 6
-    elif pixels.shape[2] < 3 and numbers and not numbers[3]:  # imagecodecs leaves grey between levels 16 and 235.
-        pixels[..., 0] = np.rint(np.interp(np.arange(256), (16, 235), (0, 255))).astype(np.uint8)[pixels[..., 0]]
+        pixels <<= 4 if _flags(file) & _TWELVE_BITS else 6
     return from_array(pixels)
 
 
@@ -162,7 +160,9 @@ def encode(picture: Picture) -> bytes:
     size, subsampling, code_points, properties = picture.native or _Native(
         0, usual, contents.code_points_to_write(picture), []
     )
-    options = {name: picture.metadata[name] for name in ("icc_profile", "xmp") if name in picture.metadata}
+    options: dict[str, Any] = {
+        name: picture.metadata[name] for name in ("icc_profile", "xmp") if name in picture.metadata
+    }
     if block := picture.metadata.get("exif"):
         options["exif"], filler = _stand_in(block)
     data = as_large_as(

@@ -126,8 +126,8 @@ def views(data: bytes, scale: float) -> Iterator[Frame]:
     for image in _further_images(data):
         if _is_view(data, image):
             try:
-                check_limits(header(other := data[image.start : image.end]))
-                yield pixels.view(other, shortest_side)
+                size = check_limits(header(other := data[image.start : image.end]))
+                yield pixels.view(other, max(shortest_side, round(scale * min(size[:2]))))
             except _DAMAGE:  # A viewer would not show it either.
                 continue
 

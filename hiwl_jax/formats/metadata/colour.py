@@ -1,7 +1,7 @@
 """Colour spaces that a file states without an ICC profile, and equal profiles for formats that need one."""
 
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -57,7 +57,7 @@ class Calibration(NamedTuple):
         levels = np.linspace(0, 1, 1024)
         light = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
         curve = {"gamma": self.gamma} if self.gamma else {"transferfunction": np.rint(65535 * light).astype(np.uint16)}
-        colours = {} if grey else {"primaries": sum(primaries, ())}
+        colours: dict[str, Any] = {} if grey else {"primaries": sum(primaries, ())}
         profile = bytearray(imagecodecs.cms_profile("gray" if grey else "rgb", whitepoint=white, **colours, **curve))
         profile[_CREATION_DATE] = struct.pack(">6H", 2000, 1, 1, 0, 0, 0)  # The same job must give the same bytes.
         return bytes(profile)

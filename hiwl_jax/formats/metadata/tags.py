@@ -138,7 +138,7 @@ class TagWriter:
         if isinstance(exif, Tags) and IFD.MakerNote in exif:
             position, note = exif[IFD.MakerNote].position, exif.raw(IFD.MakerNote)
             if note not in self._written and 0 <= (padding := position - self._file.tell()) < _MOST_PADDING:
-                self._file.write(bytes(padding) + note)
+                self._file.write(bytes(padding) + note + bytes(8))  # Some run a little past their stated size.
                 self._written[note] = position
 
     def _add_directory(self, tags: Tags) -> int:

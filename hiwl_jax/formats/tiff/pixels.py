@@ -150,7 +150,7 @@ def write(frame: Frame, storage: Storage, tags: Tags, writer: TagWriter) -> None
             scale_by_alpha(band[..., :count], band[..., count : count + 1], 1)
         if storage.compression == DEFLATE:
             band = np.diff(band, axis=1, prepend=0 * band[:, :1])
-        strip = band.astype(dtype.newbyteorder(tags.order), copy=False).tobytes()
+        strip = band.astype(f"{tags.order}u{dtype.itemsize}", copy=False).tobytes()
         strip = zlib.compress(strip, 3) if storage.compression == DEFLATE else strip
         starts.append(writer.append(strip))
         sizes.append(len(strip))

@@ -1,6 +1,7 @@
+"""A marked copy is its original plus the mark, in every format."""
+
 import io
 import struct
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -8,29 +9,13 @@ import numpy as np
 import pillow_heif
 import pytest
 import tifffile
-from PIL import Image, ImageCms, ImageOps, ImageSequence, IptcImagePlugin, PngImagePlugin
+from PIL import Image, ImageOps, ImageSequence, IptcImagePlugin, PngImagePlugin
 
-PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+from .builders import PROFILE, animated, chunk, claiming, clear, opened, saved, segment
+
 XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><dc:rights>Zo\xc3\xab</dc:rights></x:xmpmeta>'
 IPTC = b"\x1c\x02\x74\x00\x04mine"
 DRAWN = {"icc_profile", "xmp", "dpi", "comment", "loop", "gamma", "progressive", "Title"}
-
-
-def saved(image, format, **options):
-    image.save(file := io.BytesIO(), format, **options)
-    return file.getvalue()
-
-
-def opened(data):
-    return Image.open(io.BytesIO(data))
-
-
-def segment(marker, body):
-    return struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body
-
-
-def chunk(kind, body):
-    return len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
 
 
 def exif(orientation=6):
@@ -50,27 +35,6 @@ def properties(data):
         (np.asarray(each.convert("RGBA")), each.info.get("duration") or 0) for each in ImageSequence.Iterator(image)
     ]
     return found | {"timing": [duration for _, duration in frames]}, np.stack([pixels for pixels, _ in frames])
-
-
-@pytest.fixture(scope="module")
-def image(photo):
-    return Image.fromarray(photo[40:360, 100:500])
-
-
-def clear(image):
-    alpha = np.full(image.size[::-1], 255, np.uint8)
-    alpha[:40] = np.linspace(0, 255, image.width)
-    alpha[:, :30] = 0
-    return Image.merge(image.mode + "A", [*image.split(), Image.fromarray(alpha)])
-
-
-def animated(image, format, **options):
-    frames = [image.copy() for _ in range(3)]
-    for index, frame in enumerate(frames):
-        frame.paste("red", (40 * index + 50, 60, 40 * index + 90, 100))
-    return saved(
-        frames[0], format, save_all=True, append_images=frames[1:], **{"duration": [40, 120, 70], "loop": 3} | options
-    )
 
 
 def text_chunks():
@@ -229,10 +193,6 @@ def test_saving_with_coarse_tables_does_not_round_the_mark_away(marker, photo):
 def test_a_large_jpeg_is_read_small_and_reported_at_full_size(marker, image):
     marked = marker.embed(saved(image.resize((2501, 2001)), "JPEG"), "big")
     assert (marker.read(marked).payload, marker.read(marked).region) == ("big", (0, 0, 2501, 2001))
-
-
-def claiming(data, at, layout, *numbers):
-    return data[:at] + struct.pack(layout, *numbers) + data[at + struct.calcsize(layout) :]
 
 
 REFUSED = {
