@@ -15,7 +15,7 @@ from torch import nn
 
 import capacity_jax
 from capacity_jax import Classifier, Data, Key
-from capacity_jax.rounds.voting import read_bits
+from capacity_jax.rounds.voting import read_signs
 from experiments.launch import launch
 
 CHECKPOINT = flags.DEFINE_string("checkpoint", "runs/cifar", "A trained SmallResNet.")
@@ -107,7 +107,7 @@ def main() -> None:
         torch.tensor(np.array(each)) for each in (marked.kernels[key.site.layers[0].name], *key.scheme.probes)
     )
     theirs = milliseconds(_torch_vote, kernel, matrix, key.sigma)
-    vote = milliseconds(read_bits, key.scheme, marked, key.noise("weights"), repeats=20)
+    vote = milliseconds(read_signs, key.scheme, marked, key.noise("weights"), repeats=20)
     whole = milliseconds(lambda: capacity_jax.verify(key, marked, key.commitment, vote="weights"), repeats=20)
     print(f"MROV: PyTorch {theirs:.1f} ms, ours {vote:.2f} ms ({theirs / vote:.0f}x), a whole verdict {whole:.1f} ms")
 

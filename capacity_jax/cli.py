@@ -12,7 +12,7 @@ from typing import Any
 import capacity_jax
 from capacity_jax.settings import SIGNIFICANCE, AttackSettings, EmbedSettings, GeneratorSettings, Rounds
 from watermark_common.cli.flags import add_settings
-from watermark_common.cli.terminal import Parser, add_command, on_demand, run_command, say
+from watermark_common.cli.terminal import ERROR, Parser, add_command, on_demand, run_command, say
 
 _SCHEMES = "uchida (default), stdm or mtlsign read weights; content, exponential or frontier need only labels"
 _SOURCES = "a folder of pictures, an .npz file of inputs and labels, or tfds:NAME[:SPLIT]"
@@ -142,8 +142,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    sys.path.append(str(Path.cwd()))  # For the user's own model.
-    return run_command(_parser(), arguments)
+    sys.path.append(str(Path.cwd()))  # For what the user's own model imports.
+    try:
+        return run_command(_parser(), arguments)
+    except Exception as error:  # Python would exit with status 1, which here means "not marked".
+        say(f"error: {type(error).__name__}: {str(error).partition(chr(10))[0]}", error=True)
+        return ERROR
 
 
 if __name__ == "__main__":

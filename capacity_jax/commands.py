@@ -10,7 +10,7 @@ import numpy as np
 import capacity_jax
 from capacity_jax.classifiers.classifier import Classifier
 from capacity_jax.classifiers.data import Data
-from capacity_jax.classifiers.loading import import_callable, load_model, save_model
+from capacity_jax.classifiers.loading import import_callable, load_model, load_suspect, save_model
 from capacity_jax.estimation.curves import paired_drop
 from capacity_jax.ownership.identity import show
 from capacity_jax.ownership.key import Key
@@ -91,7 +91,7 @@ def verify(options: argparse.Namespace) -> int:
     if needs_code and not options.model:
         raise ValueError(f"{'Aligning' if options.align_to else f'The {key.scheme_name} scheme'} needs --model too.")
     remote = options.labels or (options.predict and import_callable(options.predict))
-    suspect = remote or load_model(options.checkpoint, options.model)
+    suspect = remote or load_suspect(options.checkpoint, options.model)
     verdict = capacity_jax.verify(
         key,
         suspect,

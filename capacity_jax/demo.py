@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from capacity_jax.attacks.compression import without_weights
+from capacity_jax.attacks.weight_pruning import without_weights
 from capacity_jax.classifiers.classifier import Classifier
 from capacity_jax.classifiers.data import Data
 from capacity_jax.classifiers.networks import SmallResNet

@@ -9,6 +9,7 @@ Rounds = Literal["none", "weights", "keys"]
 # A forger can try secrets against labels that any good model will give, such as the triggers' true classes, before ever
 # committing. A million tries take hours; a million million take centuries.
 SIGNIFICANCE = 1e-12
+WEAKEST_SIGNIFICANCE = 0.01  # Beyond this, a claim against any model holds too often to mean anything.
 
 
 class _Checked:

@@ -50,6 +50,7 @@ class Goal(struct.PyTreeNode):
 
 def _step_size(kernel: jax.Array) -> jax.Array:
     """Steps follow each kernel's size. Nearly dead filters get less, since a norm layer magnifies their changes."""
+    kernel = jnp.nan_to_num(kernel, posinf=0, neginf=0)  # An attention mask may be stored among the weights.
     filters = jnp.sqrt(jnp.mean(kernel**2, tuple(range(kernel.ndim - 1))))
     return jnp.minimum(jnp.sqrt(jnp.mean(kernel**2)), 2 * filters)
 

@@ -9,26 +9,47 @@ import numpy as np
 from capacity_jax.classifiers.classifier import Classifier
 from capacity_jax.classifiers.data import Data
 from capacity_jax.classifiers.wiring import Wiring
-from capacity_jax.ownership.key import Key
 from capacity_jax.rounds.voting import Noise
+from capacity_jax.schemes import Scheme
 from capacity_jax.settings import AttackSettings
 from capacity_jax.tuning import Goal, Tuner, rates
 
 ADAPTIVE_DRAWS = 2  # Of the verifier's noise, in each step of an attacker who knows the vote.
+_LEAST_REACH = 0.5  # An attack on neurons counts only if it reaches this share of the weights.
+
+
+class NotApplicableError(Exception):
+    """An attack cannot be tried on this model, for the reason given. It then counts for nothing."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Situation:
-    """The stolen `model`, the attacker's own `data`, and the `noise` of the vote if the attacker adapts to it."""
+    """What an attacker has: the stolen `model` and some `data`.
+
+    An attacker without the key uses only the kind of `scheme`, and its layers. One with the key also has the `message`,
+    and if it adapts to a vote, that vote's `noise` and number of `rounds`.
+    """
 
     model: Classifier
-    key: Key
+    scheme: Scheme
+    message: np.ndarray
     data: Data
     wiring: Wiring
     settings: AttackSettings
     rng: np.random.Generator
     learning_rate: float
     noise: Noise | None = None
+    rounds: int = 1
+
+    def require_neurons(self) -> None:
+        """Raises NotApplicableError unless neurons were traced in most weights, and where the mark lies."""
+        kernels = {name: kernel for name, kernel in self.model.kernels.items() if name in self.wiring.order}
+        reached = {name for group in self.wiring.groups for name, _ in group} & kernels.keys()
+        share = sum(kernels[name].size for name in reached) / sum(kernel.size for kernel in kernels.values())
+        if share < _LEAST_REACH:
+            raise NotApplicableError(f"neurons could be traced through only {share:.0%} of the weights")
+        if self.scheme.layers and reached.isdisjoint(dict(self.scheme.layers)):
+            raise NotApplicableError("neurons could not be traced through the layers that hold the mark")
 
     def tune(self, goal: Goal | None = None, start: Classifier | None = None) -> Iterator[Classifier]:
         """Fine-tunes on the labels, or from a `start`, toward the stolen model's own outputs."""
@@ -38,8 +59,12 @@ class Situation:
 
 
 class Attack(NamedTuple):
-    """`run` yields ever more altered models. One that trains is tried at each of its `learning_rates`."""
+    """`run` yields ever more altered models. One that trains is tried at each of its `learning_rates`.
+
+    An attack without degrees has no stronger form than the one that is tried.
+    """
 
     run: Callable[[Situation], Iterator[Classifier]]
     learning_rates: tuple[float, ...] = ()
     needs_key: bool = False
+    has_degrees: bool = True

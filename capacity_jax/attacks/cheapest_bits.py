@@ -38,16 +38,15 @@ def cheapest_answers(scheme: Scheme, logits: np.ndarray, message: np.ndarray) ->
 
 
 def flip_cheapest_bits(situation: Situation) -> Iterator[Classifier]:
-    model, key, noise = situation.model, situation.key, situation.noise
-    scheme, margin = key.scheme, _MARGIN
+    model, scheme, noise, margin = situation.model, situation.scheme, situation.noise, _MARGIN
     logits = scheme.all_logits(model)
     if noise is not None:
         rounds = round_logits(scheme, model, noise, _PROBING_ROUNDS, seed=1)
         # A vote of R rounds is off by about 1.25 σ/√R, so the aim lies well beyond that.
-        margin += 4 * float(np.ptp(rounds - logits, axis=-1).mean()) / math.sqrt(key.rounds)
+        margin += 4 * float(np.ptp(rounds - logits, axis=-1).mean()) / math.sqrt(situation.rounds)
         logits = rounds.mean(0)
     # Noise breaks ties between equally cheap bits, which STDM's all are.
-    answers = cheapest_answers(scheme, logits + 1e-4 * situation.rng.random(logits.shape), key.message)
+    answers = cheapest_answers(scheme, logits + 1e-4 * situation.rng.random(logits.shape), situation.message)
     wanted = np.flatnonzero(margins(logits, answers) < 0)
     if not wanted.size:
         return iter(())

@@ -34,8 +34,9 @@ def negated(model: Classifier, wiring: Wiring, name: str, inputs: np.ndarray) ->
 
 
 def permute(situation: Situation) -> Iterator[Classifier]:
+    situation.require_neurons()
     model = permuted(situation.model, situation.wiring, situation.rng)
     yield model
-    for layer in situation.key.site.layers:
-        model = negated(model, situation.wiring, layer.name, situation.data.inputs[np.arange(8) % len(situation.data)])
+    for name, _ in situation.scheme.layers:
+        model = negated(model, situation.wiring, name, situation.data.inputs[np.arange(8) % len(situation.data)])
     yield model

@@ -9,7 +9,8 @@ import jax
 import numpy as np
 from scipy import stats
 
-from capacity_jax.attacks.compression import quantised, without_weights
+from capacity_jax.attacks.quantisation import quantised
+from capacity_jax.attacks.weight_pruning import without_weights
 from capacity_jax.classifiers.classifier import Classifier
 from capacity_jax.classifiers.data import Data
 from capacity_jax.classifiers.pruning import Neurons

@@ -1,5 +1,6 @@
 """Any pure `apply(params, inputs)` classifier, with its kernels named and its outputs checked."""
 
+import dataclasses
 import functools
 import hashlib
 import math
@@ -9,7 +10,6 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 
 Kernels = dict[str, jax.Array]
 _VALUES_PER_BATCH = 1 << 20
@@ -32,28 +32,55 @@ def in_batches(function: Callable[[np.ndarray], Any], count: int, size: int) -> 
     return np.concatenate(parts)[:count]
 
 
+def leaf_name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
 def named_leaves(params: Any) -> dict[str, Any]:
+    """A tree's arrays and numbers, by their paths. Text is left out."""
     leaves = jax.tree.leaves_with_path(params)
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+    return {leaf_name(path): leaf for path, leaf in leaves if not isinstance(leaf, str | bytes)}
+
+
+def is_matrix(leaf: Any) -> bool:
+    """Whether an array has two or more axes that are longer than 1."""
+    return sum(size > 1 for size in np.shape(leaf)) > 1
 
 
 def _is_kernel(leaf: Any) -> bool:
-    return sum(size > 1 for size in np.shape(leaf)) > 1 and jnp.issubdtype(leaf.dtype, jnp.floating)
+    return is_matrix(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
 def _no_apply(params: Any, inputs: jax.Array) -> jax.Array:
     raise ValueError("This needs to run the model, and got only its weights; give its apply function too.")
 
 
-class Classifier(struct.PyTreeNode):
+@jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass(frozen=True)
+class Classifier:
     """A model: `apply(params, inputs)` gives logits (N, classes), in inference mode, from any tree of arrays.
 
     Marking and attacks change only its *kernels*, the float arrays with two or more long axes. Biases and BatchNorm's
     statistics stay as they are, whatever they are called.
     """
 
-    apply: Callable[[Any, jax.Array], Any] = struct.field(pytree_node=False)
+    apply: Callable[[Any, jax.Array], Any]
     params: Any
+
+    def tree_flatten(self) -> tuple[list[Any], Any]:
+        """Text in a checkpoint, such as the name of its run, cannot be traced, so it travels with the structure."""
+        leaves, structure = jax.tree.flatten(self.params)
+        texts = tuple(leaf if isinstance(leaf, str | bytes) else None for leaf in leaves)
+        arrays = [leaf for leaf, text in zip(leaves, texts, strict=True) if text is None]
+        return arrays, (self.apply, structure, texts)
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, children: Any) -> Self:
+        (apply, structure, texts), arrays = static, iter(children)
+        return cls(apply, structure.unflatten([next(arrays) if text is None else text for text in texts]))
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
 
     @classmethod
     def of_weights(cls, params: Any) -> Self:
@@ -69,14 +96,16 @@ class Classifier(struct.PyTreeNode):
 
     def with_leaves(self, changed: dict[str, Any]) -> Self:
         """The model with some arrays replaced, each rounded to the type in which it is deployed."""
-        leaves = named_leaves(self.params).items()
-        replaced = [changed[name].astype(leaf.dtype) if name in changed else leaf for name, leaf in leaves]
-        return self.replace(params=jax.tree.unflatten(jax.tree.structure(self.params), replaced))
+
+        def replaced(path: Any, leaf: Any) -> Any:
+            return changed[name].astype(leaf.dtype) if (name := leaf_name(path)) in changed else leaf
+
+        return self.replace(params=jax.tree.map_with_path(replaced, self.params))
 
     def count_classes(self, inputs: Any) -> int:
         """Also checks that the model takes such inputs, without running it."""
         try:
-            logits = jax.eval_shape(lambda params, x: self.apply(params, to_floats(x)), self.params, inputs)
+            logits = jax.eval_shape(lambda model, x: model.apply(model.params, to_floats(x)), self, inputs)
         except Exception as error:  # The user's code can raise anything.
             cause = str(error).partition("\n")[0]
             raise ValueError(
@@ -87,11 +116,6 @@ class Classifier(struct.PyTreeNode):
             got = f"shape {shape}" if shape else f"a {type(logits).__name__}"
             raise ValueError(f"The model returned {got}; expected logits of shape ({len(inputs)}, classes), 2 or more.")
         return shape[1]
-
-    def check_finite(self) -> None:
-        for name, leaf in named_leaves(self.params).items():
-            if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) and not np.isfinite(np.asarray(leaf)).all():
-                raise ValueError(f"The weights {name} hold NaN or infinity; expected finite numbers.")
 
     def fingerprint(self) -> str:
         """SHA-256 of the kernels' names, shapes and float32 values."""

@@ -45,11 +45,13 @@ class Data:
     """`inputs` (N, ...) are uint8 pictures, which reach the model as floats in [0, 1], or floats, which go as they are.
 
     Marking needs no `labels`; measuring accuracy does. With `class_names`, a suspect's labels may be given by name.
+    `numbered_folders` are the sorted names of class folders that gave their own numbers as labels.
     """
 
     inputs: Any
     labels: Any = None
     class_names: tuple[str, ...] = ()
+    numbered_folders: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.inputs, _Unread):
@@ -138,7 +140,7 @@ def _from_folder(folder: Path, size: int | None, rgb: bool) -> Data:
         return Data(inputs)
     classes = [path.relative_to(folder).parts[0] for path in paths]
     if all(name.isdecimal() for name in classes):
-        return Data(inputs, [int(name) for name in classes])
+        return Data(inputs, [int(name) for name in classes], numbered_folders=tuple(sorted(set(classes))))
     names, labels = np.unique(classes, return_inverse=True)
     return Data(inputs, labels, tuple(names.tolist()))
 

@@ -69,12 +69,24 @@ class _Tracer:
             leaves = [None if isinstance(var, Literal) else named.get(var) for var in equation.invars]
             if equation.primitive.name in _CALLS:
                 outputs = self.run(equation.params.get("jaxpr") or equation.params["call_jaxpr"], inputs, leaves)
+            elif equation.primitive.name == "scan":
+                outputs = self.scan(equation.params, inputs, leaves)
             else:
                 self.used.update(dict.fromkeys(filter(None, leaves)))
                 outputs = [self.fresh(var.aval.ndim) for var in equation.outvars]
                 self.connect(equation, inputs, outputs)
             known.update(zip(equation.outvars, outputs, strict=True))
         return [axes_of(var) for var in jaxpr.outvars]
+
+    def scan(self, params: dict[str, Any], inputs: list[Axes], names: list[str | None]) -> list[Axes]:
+        """Layers that `nn.scan` stacks share their groups: each step is reordered alike."""
+        constants, carried = params["num_consts"], params["num_carry"]
+        whole, stacked = inputs[: constants + carried], inputs[constants + carried :]
+        self.fix(axes[0] for axes in stacked)
+        outputs = self.run(params["jaxpr"], whole + [axes[1:] for axes in stacked], names)
+        for before, after in zip(whole[constants:], outputs, strict=False):
+            self.join(zip(before, after, strict=True))
+        return outputs[:carried] + [[_FIXED, *axes] for axes in outputs[carried:]]
 
     def connect(self, equation: Any, inputs: list[Axes], outputs: list[Axes]) -> None:
         name, params, output = equation.primitive.name, equation.params, next(iter(outputs), [])
@@ -106,6 +118,11 @@ class _Tracer:
         elif name == "slice":
             sizes = zip(shapes[0], equation.outvars[0].aval.shape, strict=True)
             pairs = [(inputs[0][at], output[at]) for at, (whole, part) in enumerate(sizes) if whole == part]
+        elif name == "gather":  # An embedding's lookup keeps the axes that it takes whole.
+            numbers, sizes = params["dimension_numbers"], params["slice_sizes"]
+            dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
+            offsets = zip((at for at in range(len(sizes)) if at not in dropped), numbers.offset_dims, strict=True)
+            pairs = [(inputs[0][at], output[to]) for at, to in offsets if sizes[at] == shapes[0][at]]
         elif name == "pad":
             edges = enumerate(params["padding_config"])
             pairs = [(inputs[0][at], output[at]) for at, edge in edges if not any(edge)]

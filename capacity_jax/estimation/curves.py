@@ -13,7 +13,7 @@ from capacity_jax.settings import AttackSettings
 from capacity_jax.theory import capacity_bound
 
 Model = TypeVar("Model")
-Stop = Literal["step limit", "drop limit", "capacity floor"]
+Stop = Literal["step limit", "drop limit", "capacity floor", "complete", "not applied"]
 _SPACING = 1.4  # A training attack is measured after steps this far apart, since measuring costs more than a step.
 
 
@@ -62,13 +62,17 @@ def run_algorithm_1(
 
 
 class Curve(NamedTuple):
-    """One run of an attack. One that does not train has no `learning_rate` or `seed`, and counts for every seed."""
+    """One run of an attack. One that does not train has no `learning_rate` or `seed`, and counts for every seed.
+
+    It stops as "complete" if the attack has no stronger form. If it was "not applied", it has a `reason` and no points.
+    """
 
     attack: str
     learning_rate: float | None
     seed: int | None
     points: list[Point]
     stop: Stop
+    reason: str = ""
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"points": [point._asdict() for point in self.points]}
@@ -96,7 +100,13 @@ class Estimate:
 
     @property
     def attacks(self) -> list[str]:
-        return list(dict.fromkeys(curve.attack for curve in self.curves))
+        """Those that could be applied."""
+        return list(dict.fromkeys(curve.attack for curve in self.curves if curve.points))
+
+    @property
+    def not_applied(self) -> dict[str, str]:
+        """Why each of the others could not."""
+        return {curve.attack: curve.reason for curve in self.curves if curve.attack not in self.attacks}
 
     @property
     def points(self) -> list[Point]:
@@ -109,6 +119,8 @@ class Estimate:
         """Ĉ(δ, L), from the worst error rate among all points that cost at most `drop`. Nothing is interpolated."""
         if not drop >= 0:
             raise ValueError(f"The drop is {drop}; expected 0 or more.")
+        if not self.points:
+            raise ValueError("No attack could be applied, so nothing is known of the capacity.")
         return float(capacity_bound(max(point.error_rate for point in self.points if point.drop <= drop), self.length))
 
     def staircase(self) -> tuple[np.ndarray, np.ndarray]:
@@ -120,7 +132,7 @@ class Estimate:
 
     def spread(self, drop: float) -> Spread:
         """How `capacity` varies from one attacker to the next."""
-        seeds = {curve.seed for curve in self.curves} - {None} or {None}
+        seeds = {curve.seed for curve in self.curves if curve.points} - {None} or {None}
         each = [tuple(curve for curve in self.curves if curve.seed in (seed, None)) for seed in seeds]
         values = [dataclasses.replace(self, curves=curves).capacity(drop) for curves in each]
         mean = float(np.mean(values))
@@ -136,6 +148,12 @@ class Estimate:
 
     @property
     def robustness(self) -> float:
-        """The drop at which the mark breaks. If it never did, the largest drop that it was seen to survive."""
-        broken = self.cheapest_break()
-        return max(point.drop for point in self.points) if broken is None else max(broken.drop, 0)
+        """The drop at which the mark breaks. If it never did, the drop up to which *every* attacker was followed."""
+        if (broken := self.cheapest_break()) is not None:
+            return max(broken.drop, 0)
+        reached: dict[tuple[str, int | None], float] = {}
+        for curve in self.curves:
+            if curve.stop not in ("complete", "not applied"):
+                attacker = curve.attack, curve.seed
+                reached[attacker] = max(reached.get(attacker, 0), *(point.drop for point in curve.points))
+        return min(reached.values(), default=0)

@@ -22,7 +22,7 @@ _WORST, _KEYLESS = "worst of all", "worst without the key"
 def _attack_sets(estimate: Estimate) -> dict[str, list[str]]:
     names = estimate.attacks
     keyless = [name for name in names if not ATTACKS[name].needs_key]
-    return ({_KEYLESS: keyless} if 0 < len(keyless) < len(names) else {}) | {_WORST: names}
+    return ({_KEYLESS: keyless} if 0 < len(keyless) < len(names) else {}) | ({_WORST: names} if names else {})
 
 
 def _views(estimate: Estimate) -> dict[str, Estimate]:
@@ -32,6 +32,8 @@ def _views(estimate: Estimate) -> dict[str, Estimate]:
 
 def _breaking(estimate: Estimate) -> str:
     if (point := estimate.cheapest_break()) is None:
+        if all(curve.stop == "complete" for curve in estimate.curves):
+            return "not broken"
         return f"not broken up to δ = {100 * estimate.robustness:.2f}"
     return f"δ = {100 * point.drop:.2f} ± {100 * point.drop_error:.2f}" if point.step else "before any attack"
 
@@ -55,6 +57,7 @@ def table(estimates: Sequence[Estimate], max_drop: float) -> list[str]:
                 interval = view.spread(drop).interval
                 cells.append(f"{view.capacity(drop):.0f}" + (" ({:.0f}-{:.0f})".format(*interval) if interval else ""))
             lines.append(f"{label:26}{''.join(f'{cell:17}' for cell in cells)}{_breaking(view)}")
+        lines += [f"{name:26}not applied: {reason}" for name, reason in estimate.not_applied.items()]
     for label, found in _lengths(estimates, max_drop).items():
         answer = f"{found[0]} bits, costing {100 * found[1]:.2f} points" if found else "none of those measured"
         lines += ["", f"Necessary length for Δ = {100 * max_drop:g} points ({label}): {answer}."]
@@ -80,6 +83,7 @@ def record(estimates: Sequence[Estimate], max_drop: float) -> dict[str, Any]:
                 "identity_bits": estimate.identity_bits,
                 "fidelity": estimate.fidelity,
                 "summary": {label: summary(view) for label, view in _views(estimate).items()},
+                "not_applied": estimate.not_applied,
                 "curves": [curve.to_json() for curve in estimate.curves],
             }
             for estimate in estimates

@@ -9,13 +9,13 @@ import numpy as np
 from tqdm import tqdm
 
 from capacity_jax.attacks import ATTACKS
-from capacity_jax.attacks.base import Situation
+from capacity_jax.attacks.base import NotApplicableError, Situation
 from capacity_jax.classifiers.classifier import Classifier
 from capacity_jax.classifiers.data import Data
 from capacity_jax.classifiers.wiring import trace_wiring
 from capacity_jax.estimation.curves import Curve, Estimate, paired_drop, run_algorithm_1
 from capacity_jax.ownership.key import Key
-from capacity_jax.ownership.reading import Reader, check_fits
+from capacity_jax.ownership.reading import Reader
 from capacity_jax.settings import AttackSettings, Rounds
 from watermark_common.io.files import local_path
 from watermark_common.resuming import claim_folder, kept
@@ -49,14 +49,14 @@ class Trial:
         align_to: Classifier | None = None,
     ) -> None:
         self._read = Reader(key, vote, align_to)
-        check_fits(key, model)
+        self._read.first_copy(model)
         data.require_labels(model.count_classes(data.sample))
         self._model, self._key, self._data, self._test, self._settings = model, key, data, test_data, settings
         self._noise = key.noise(vote) if settings.adaptive else None
         self._wiring, self.right = trace_wiring(model, data.sample), test_data.right(model)
 
     def error_rate(self, suspect: Classifier) -> float:
-        return float(np.mean(self._read(suspect) != self._key.message))
+        return float(np.mean(self._read(suspect) != np.where(self._key.message, 1, -1)))
 
     def _drop(self, suspect: Classifier) -> tuple[float, float]:
         return paired_drop(self.right, self._test.right(suspect))
@@ -64,14 +64,22 @@ class Trial:
     def _follow(self, name: str, rate: float | None, seed: int | None) -> dict[str, Any]:
         rng, settings, length = np.random.default_rng(seed or 0), self._settings, self._key.site.length
         held = self._data.draw(max(1, round(settings.data_share * len(self._data))), rng)
-        situation = Situation(self._model, self._key, held, self._wiring, settings, rng, rate or 0, self._noise)
-        models = ATTACKS[name].run(situation)
-        found = run_algorithm_1(self._model, models, self.error_rate, self._drop, length, settings, spaced=bool(rate))
-        return Curve(name, rate, seed, *found).to_json()
+        key, attack = self._key, ATTACKS[name]
+        situation = Situation(
+            self._model, key.scheme, key.message, held, self._wiring, settings, rng, rate or 0, self._noise, key.rounds
+        )
+        try:
+            models = attack.run(situation)
+            points, stop = run_algorithm_1(
+                self._model, models, self.error_rate, self._drop, length, settings, bool(rate)
+            )
+        except NotApplicableError as error:
+            return Curve(name, rate, seed, [], "not applied", str(error)).to_json()
+        return Curve(name, rate, seed, points, stop if attack.has_degrees else "complete").to_json()
 
     def curves(self, runs: list[Run], folder: Path | None = None, progress: bool = False) -> tuple[Curve, ...]:
         def curve(name: str, rate: float | None, seed: int | None) -> Curve:
-            path = folder and folder / (f"{name}-{rate}-{seed}.json" if rate else f"{name}.json")
+            path = folder and folder / (f"{name}-{rate}-{seed}.json" if rate else f"{name}-untrained.json")
             return Curve.from_json(kept(path, lambda: self._follow(name, rate, seed)))
 
         label = f"attacking {self._key.site.length} bits"

@@ -44,7 +44,7 @@ def encode_identity(identity: bytes, length: int) -> np.ndarray:
     return error_code.encode(np.unpackbits(np.frombuffer(identity, np.uint8)))[_sources(len(identity), length)] > 0
 
 
-def decode_identity(bits: np.ndarray, size: int) -> bytes:
-    """The likeliest identity of `size` bytes. It takes no hint from the one that is claimed."""
-    scores = np.bincount(_sources(size, len(bits)), 2.0 * bits - 1, error_code.coded_length(8 * size))
-    return np.packbits(error_code.decode(scores, 1)[0]).tobytes()
+def decode_identity(scores: np.ndarray, size: int) -> bytes:
+    """The likeliest identity of `size` bytes, for scores that are positive for a 1. The claimed one gives no hint."""
+    totals = np.bincount(_sources(size, len(scores)), scores, error_code.coded_length(8 * size))
+    return np.packbits(error_code.decode(totals, 1)[0]).tobytes()

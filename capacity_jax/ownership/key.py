@@ -13,7 +13,6 @@ import secrets
 from collections.abc import Sequence
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from capacity_jax.classifiers.classifier import Classifier
@@ -166,7 +165,6 @@ def keygen(
     _check_claim(scheme, identity, length, noise, rounds)
     if len(secret) != KEY_BYTES:
         raise ValueError(f"The secret is {len(secret)} bytes; expected {KEY_BYTES} random ones.")
-    model.check_finite()
     classes, kernels = model.count_classes(data.sample), model.kernels
     outputs = model.logits(data.sample)
     if not np.isfinite(outputs).all() or (outputs.min() >= 0 and np.allclose(outputs.sum(-1), 1, atol=1e-3)):
@@ -180,9 +178,10 @@ def keygen(
 
     blank = Site(length, classes, data.inputs.shape[1:])
     site = SCHEMES[scheme].choose(Request(secret, model, data, blank, tuple(used), tuple(dict.fromkeys(layers))))
-    power = sum(np.square(jax.device_get(kernels[name]), dtype=float).sum() for name in used)
+    power = sum(np.square(np.ma.masked_invalid(kernels[name]).filled(0), dtype=float).sum() for name in used)
     sigma = noise * math.sqrt(power / sum(kernels[name].size for name in used))
-    names = data.class_names if len(data.class_names) == classes else ()
+    names = data.class_names or data.numbered_folders
+    names = names if len(names) == classes else ()
     key = Key(secret, identity, scheme, site, model.fingerprint(), sigma, rounds, names)
     if generator is None:
         return key

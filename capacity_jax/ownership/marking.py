@@ -10,7 +10,7 @@ from capacity_jax.classifiers.data import Data
 from capacity_jax.classifiers.wiring import trace_wiring
 from capacity_jax.embedding import embed_bits
 from capacity_jax.ownership.key import Key
-from capacity_jax.ownership.reading import check_fits
+from capacity_jax.ownership.reading import check_classes
 from capacity_jax.settings import EmbedSettings
 
 _INPUTS_COMPARED = 256
@@ -41,12 +41,10 @@ def embed(
     settings = settings or EmbedSettings()
     if data.inputs.shape[1:] != key.site.input_shape:
         raise ValueError(f"The inputs have shape {data.inputs.shape[1:]}, and the key is for {key.site.input_shape}.")
-    check_fits(key, model)
     if model.fingerprint() != key.clean_model:
         raise ValueError("This key was made for other weights; make a key for this model.")
-    model.count_classes(data.sample)
+    check_classes(key, model)
     marked = embed_bits(model, key.scheme, key.message, data, settings, key.noise(settings.rounds), progress=progress)
-    marked.model.check_finite()
     if marked.short:
         raise ValueError(
             f"{marked.short} of {key.scheme.units} bits or triggers lack their margin. "

@@ -2,40 +2,45 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from capacity_jax.classifiers.classifier import Classifier, named_leaves
 from capacity_jax.classifiers.wiring import Wiring, trace_wiring
 from capacity_jax.ownership.alignment import align
+from capacity_jax.ownership.candidates import Leaves, Shapes, dequantise, find_copies, runnable_parts, shared_start
 from capacity_jax.ownership.key import Key
-from capacity_jax.rounds.voting import read_bits
+from capacity_jax.rounds.voting import read_signs
+from capacity_jax.schemes import Scheme
 from capacity_jax.settings import Rounds
 
-
-def _find(leaves: dict[str, np.ndarray], name: str, shape: tuple[int, ...]) -> np.ndarray:
-    """A checkpoint may hold the same weights bare, under `params`, or deeper in a training state."""
-    ending = "/" + name.removeprefix("params/")
-    found = (
-        name if name in leaves else min((each for each in leaves if f"/{each}".endswith(ending)), key=len, default=None)
-    )
-    if found is None or np.shape(leaves[found]) != shape:
-        has = "no such array" if found is None else np.shape(leaves[found])
-        raise ValueError(
-            f"The model has another architecture: the key needs {name} of shape {shape}, and it has {has}."
-        )
-    return leaves[found]
+_MOST_NOT_FINITE = 0.01  # Up to this share of a kernel may be NaN or infinite, and is read as 0.
 
 
-def check_fits(key: Key, model: Classifier) -> None:
-    """Raises ValueError unless `model` is finite and has what the key reads."""
-    model.check_finite()
-    for name, shape in key.site.layer_shapes:
-        _find(named_leaves(model.params), name, shape)
-    if key.scheme.runs_model:
-        classes = model.count_classes(np.zeros((2, *key.site.input_shape), np.uint8))
-        if classes != key.site.classes:
-            raise ValueError(f"The model has {classes} classes, and the key is for {key.site.classes}.")
+class Copy(NamedTuple):
+    """A model as a scheme reads it, and its `place` in the suspect's checkpoint."""
+
+    place: str
+    scheme: Scheme
+    model: Classifier
+
+
+def _mostly_finite(arrays: Leaves) -> bool:
+    return all(np.mean(~np.isfinite(array)) <= _MOST_NOT_FINITE for array in arrays.values())
+
+
+def _same_layer(name: str, shape: tuple[int, ...], kernels: Shapes) -> tuple[str, tuple[int, ...]] | None:
+    """The kernel of this shape whose name ends most like `name`. It may lie at another depth than the owner's."""
+    fitting = [(each, shape) for each in reversed(list(kernels)) if kernels[each] == shape]
+    return max(fitting, key=lambda layer: len(shared_start(layer[0][::-1], name[::-1])), default=None)
+
+
+def check_classes(key: Key, model: Classifier) -> None:
+    """Raises ValueError unless `model` takes the key's inputs and has its number of classes."""
+    if (classes := model.count_classes(key.site.blank_inputs)) != key.site.classes:
+        raise ValueError(f"The model has {classes} classes, and the key is for {key.site.classes}.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,24 +62,70 @@ class Reader:
     @functools.cached_property
     def _wiring(self) -> Wiring:
         assert self.clean is not None
-        return trace_wiring(self.clean, np.zeros((2, *self.key.site.input_shape), np.float32))
+        return trace_wiring(self.clean, self.key.site.blank_inputs)
 
-    def prepare(self, model: Classifier) -> Classifier:
-        """The model as the scheme reads it: aligned, and with its layers under the key's names."""
-        scheme, leaves = self.key.scheme, named_leaves(model.params)
-        if self.clean is not None:
-            shapes = {name: np.shape(leaf) for name, leaf in named_leaves(self.clean.params).items()}
-            rescaled = () if scheme.runs_model else tuple(name for name, _ in scheme.layers)
+    def _in_weights(self, suspect: Classifier) -> Iterator[Copy]:
+        """The copies that need none of the suspect's code: they are read as arrays, or run by the clean model's."""
+        scheme, clean = self.key.scheme, self.clean
+        kernels, others, rescaled = dict(scheme.layers), {}, () if scheme.runs_model else tuple(dict(scheme.layers))
+        if clean is not None:
             # Reading weights needs only kernels, and those no later than the last that holds bits.
-            order = self._wiring.order
-            last = max(map(order.index, rescaled), default=len(order))
-            needed = [name for name in order[: last + 1] if not rescaled or name in self.clean.kernels]
-            model = self.clean.with_leaves({name: _find(leaves, name, shapes[name]) for name in needed})
-            model = align(model, self.clean, self._wiring, rescaled)
-            leaves = named_leaves(model.params)
-        if not scheme.runs_model:
-            model = Classifier.of_weights({name: _find(leaves, name, shape) for name, shape in scheme.layers})
-        return model
+            order, leaves, clean_kernels = self._wiring.order, named_leaves(clean.params), clean.kernels
+            needed = order[: max(map(order.index, rescaled), default=len(order)) + 1]
+            kernels = {name: leaves[name].shape for name in needed if name in clean_kernels}
+            others = {} if rescaled else {name: np.shape(leaves[name]) for name in needed}
+        if not (found := find_copies(named_leaves(dequantise(suspect.params)[0]), kernels, others)):
+            needs = ", ".join(f"{name} of shape {shape}" for name, shape in scheme.layers)
+            raise ValueError(f"The model has another architecture: the key needs {needs}.")
+        for place, arrays in found.items():
+            if _mostly_finite({name: arrays[name] for name in dict(scheme.layers)}):
+                arrays |= {name: np.nan_to_num(np.asarray(arrays[name], "f"), posinf=0, neginf=0) for name in kernels}
+                if clean is not None:
+                    aligned = align(clean.with_leaves(arrays), clean, self._wiring, rescaled)
+                    if scheme.runs_model:
+                        yield Copy(place, scheme, aligned)
+                        continue
+                    arrays = named_leaves(aligned.params)
+                yield Copy(place, scheme, Classifier.of_weights({name: arrays[name] for name in rescaled}))
+
+    def _in_code(self, suspect: Classifier) -> Iterator[Copy]:
+        """The copies that the suspect's own code runs. That code may expect integer kernels, or floats."""
+        scheme, inputs, floats = self.key.scheme, self.key.site.blank_inputs, dequantise(suspect.params)[0]
+        seen = set()
+        for whole in [suspect] if floats is suspect.params else [suspect.replace(params=floats), suspect]:
+            for root, model in runnable_parts(whole, inputs):
+                check_classes(self.key, model)
+                own, kernels = named_leaves(model.params), model.kernels
+                used = {name: np.shape(own[name]) for name in trace_wiring(model, inputs).order}
+                used_kernels = {name: shape for name, shape in used.items() if name in kernels}
+                layers = tuple(filter(None, (_same_layer(*layer, used_kernels) for layer in scheme.layers)))
+                if len(layers) < len(scheme.layers):
+                    continue
+                twins = find_copies(named_leaves(whole.params), used_kernels, used) if used_kernels else {}
+                for place, arrays in [(root, {name: own[name] for name in used}), *twins.items()]:
+                    if (identity := frozenset(id(arrays[name]) for name in used_kernels or used)) not in seen:
+                        seen.add(identity)
+                        changed = {name: array for name, array in arrays.items() if array is not own[name]}
+                        copy = model.with_leaves({name: np.asarray(array) for name, array in changed.items()})
+                        yield Copy(place, scheme.replace(layers=layers), copy)
+        if not seen:
+            check_classes(self.key, suspect)
+            raise ValueError(f"The model has another architecture: the key needs {scheme.layers}.")
+
+    def copies(self, suspect: Classifier) -> Iterator[Copy]:
+        """Every copy of the model in `suspect`, beginning with the one that is where the owner's was."""
+        needs_its_code = self.key.scheme.runs_model and self.clean is None
+        return self._in_code(suspect) if needs_its_code else self._in_weights(suspect)
+
+    def first_copy(self, model: Classifier) -> Copy:
+        if (copy := next(self.copies(model), None)) is None:
+            raise ValueError("The weights that the key reads hold NaN or infinity; expected finite numbers.")
+        return copy
+
+    def read(self, copy: Copy) -> np.ndarray:
+        return read_signs(copy.scheme, copy.model, self.key.noise(self.vote), self.key.rounds)
 
     def __call__(self, model: Classifier) -> np.ndarray:
-        return read_bits(self.key.scheme, self.prepare(model), self.key.noise(self.vote), self.key.rounds)
+        """The signs of a model that has the owner's own tree, as one under attack does."""
+        as_it_is = self.key.scheme.runs_model and self.clean is None
+        return self.read(Copy("", self.key.scheme, model) if as_it_is else self.first_copy(model))

@@ -3,6 +3,7 @@
 import decimal
 import os
 import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from PIL import Image
 from capacity_jax.classifiers.classifier import batch_size_for, in_batches
 from capacity_jax.ownership.key import Key
 from capacity_jax.rounds.generator import KeyGenerator
+from capacity_jax.rounds.voting import majority
+from capacity_jax.schemes.base import UNANSWERED, top_answers
 from capacity_jax.schemes.triggers import TriggerScheme
 from capacity_jax.settings import Rounds
 from watermark_common.io.files import local_path, new_folder
@@ -74,49 +77,106 @@ def export_triggers(key: Key, folder: str | os.PathLike[str], vote: Rounds = "no
     return len(names)
 
 
-def _class_number(key: Key, label: str) -> int | None:
-    if re.fullmatch(r"\+?\d{1,9}([.,]0*)?(e\+?\d{1,2})?", label, re.IGNORECASE):
-        return int(decimal.Decimal(label.replace(",", ".")))
-    names = [name.casefold() for name in key.class_names]
-    return names.index(label.casefold()) if names.count(label.casefold()) == 1 else None
+def _as_number(label: str) -> int | None:
+    """A whole number, however a spreadsheet wrote it."""
+    is_number = re.fullmatch(r"\+?\d{1,9}([.,]0*)?(e\+?\d{1,2})?", label, re.IGNORECASE)
+    return int(decimal.Decimal(label.replace(",", "."))) if is_number else None
 
 
-def read_labels(key: Key, path: Path, vote: Rounds) -> np.ndarray:
-    """The classes (rounds, triggers) in a filled-in `labels.csv`."""
-    rounds = _count_rounds(key, vote)
-    labels: dict[str, int | None] = dict.fromkeys(_names(key, rounds))
+def _spellings(name: str) -> tuple[Any, ...]:
+    """A name as it is, and then ever more as it may come back: a Mac decomposes accents, and Excel drops zeros."""
+    composed = unicodedata.normalize("NFC", name).strip()
+    return composed, composed.casefold(), _as_number(composed)
+
+
+def _meanings(key: Key, labels: list[str]) -> dict[str, np.ndarray]:
+    """The classes that `labels` may stand for. With class folders named 1 to 9 and "blank", a 3 is class 3 or 2."""
+    names: dict[tuple[int, Any], list[int]] = {}
+    for number, name in enumerate(key.class_names):
+        for spelling in enumerate(_spellings(name)):
+            names.setdefault(spelling, []).append(number)
+
+    def by_name(label: str) -> int | None:
+        found = (names.get(each, []) for each in enumerate(_spellings(label)) if each[1] is not None)
+        return next((numbers[0] for numbers in found if len(numbers) == 1), None)
+
+    def by_number(label: str, first: int = 0) -> int | None:
+        number = _as_number(label)
+        return number - first if number is not None and 0 <= number - first < key.site.classes else None
+
+    def classes(*ways: Callable[[str], int | None]) -> np.ndarray:
+        known = {label: next((x for way in ways if (x := way(label)) is not None), UNANSWERED) for label in set(labels)}
+        return np.array([known[label] for label in labels])
+
+    meanings = {
+        "class numbers": classes(by_number, by_name),
+        "class names": classes(by_name, by_number),
+        "class numbers from 1": classes(lambda label: by_number(label, 1), by_name),
+    }
+    understood = max(np.sum(each != UNANSWERED) for each in meanings.values())
+    if 2 * understood < sum(map(bool, labels)):
+        odd = next(label for label in labels if label and by_name(label) is None and by_number(label) is None)
+        raise ValueError(
+            f"Most labels, such as {odd!r}, are no class; expected a number from 0 to {key.site.classes - 1}"
+            + (f", or a name such as {key.class_names[0]!r}." if key.class_names else ".")
+        )
+    distinct = {each.tobytes(): name for name, each in reversed(meanings.items())}.values()
+    return {name: each for name, each in meanings.items() if name in distinct and np.sum(each >= 0) == understood}
+
+
+def read_answers(key: Key, labels: list[str]) -> dict[str, np.ndarray]:
+    """The signs that the triggers' `labels` spell, under each meaning that they may have. An odd label is no answer."""
+    rounds = {
+        name: key.scheme.signs(each.reshape(-1, key.scheme.units)) for name, each in _meanings(key, labels).items()
+    }
+    return {f"labels as {name}": majority(signs[0], signs[1:]) for name, signs in rounds.items()}
+
+
+def read_labels(key: Key, path: Path, vote: Rounds) -> list[str]:
+    """Each trigger's label in a filled-in `labels.csv`, or "" where it has none."""
+    labels = dict.fromkeys(_names(key, _count_rounds(key, vote)), "")
     for line, row in read_table(path, ("trigger", "label")):
         trigger, label = row["trigger"], row["label"]
         name, where = re.split(r"[/\\]", trigger)[-1].lower().removesuffix(".png"), f"{path}, line {line}"
         if name not in labels:
             raise ValueError(f"{where}: {trigger!r} is not a trigger of this key, with this vote.")
-        if labels[name] is not None:
-            raise ValueError(f"{where}: {trigger} is repeated; expected one row for each trigger.")
-        labels[name] = number = _class_number(key, label)
-        if number is None or number >= key.site.classes:
-            raise ValueError(f"{where}: the label is {label!r}; expected a class from 0 to {key.site.classes - 1}.")
-    if missing := [name for name, label in labels.items() if label is None]:
-        raise ValueError(f"{path} lacks {len(missing)} of the {len(labels)} triggers, such as {missing[0]}.")
-    return np.array(list(labels.values())).reshape(rounds, -1)
+        if label and labels[name] not in ("", label):
+            raise ValueError(f"{where}: {trigger} is repeated with another label; expected one for each trigger.")
+        labels[name] = label or labels[name]
+    return list(labels.values())
 
 
-def ask(key: Key, predict: Callable[[np.ndarray], Any], vote: Rounds) -> np.ndarray:
-    """The classes (rounds, triggers) that `predict` gives, as labels or scores, to batches of uint8 triggers."""
-    classes, size, answers = key.site.classes, batch_size_for(key.site.input_shape), []
+def ask(key: Key, predict: Callable[[np.ndarray], Any], vote: Rounds) -> list[str]:
+    """Each trigger's label from `predict`, which gives labels or scores for batches of uint8 triggers."""
+    classes, size, labels = key.site.classes, batch_size_for(key.site.input_shape), []
     for round_number in range(_count_rounds(key, vote)):
         triggers = _triggers(key, round_number)
         for batch in np.split(triggers, range(size, len(triggers), size)):
-            output = predict(batch)
+            try:
+                output = predict(batch)
+            except SystemExit as error:  # Its status would pass for a verdict.
+                raise ValueError(f"The suspect's function exited with status {error.code}.") from None
             # `tolist` also takes a PyTorch tensor that is on a GPU or needs gradients.
-            output = np.asarray(output.tolist() if hasattr(output, "tolist") else output)
-            if output.dtype.kind == "U":
-                output = np.array([_class_number(key, label) for label in output.ravel()], float)
-            if output.dtype.kind in "iuf" and output.shape == (len(batch), classes) and not np.isnan(output).any():
-                output = output.argmax(-1)
-            if output.shape not in ((len(batch),), (len(batch), 1)) or not np.isin(output, range(classes)).all():
+            output = np.array(output.tolist() if hasattr(output, "tolist") else output, object)
+            if output.shape == (len(batch), classes):
+                output = top_answers(output.astype(float))
+            if output.shape not in ((len(batch),), (len(batch), 1)):
                 raise ValueError(
-                    f"The suspect returned {output.dtype} {output.shape} for {len(batch)} triggers; "
+                    f"The suspect returned shape {output.shape} for {len(batch)} triggers; "
                     f"expected for each a class from 0 to {classes - 1}, or {classes} scores."
                 )
-            answers.append(output.ravel().astype(int))
-    return np.concatenate(answers).reshape(-1, key.scheme.units)
+            labels += [_as_label(answer, classes) for answer in output.ravel()]
+    return labels
+
+
+def _as_label(answer: Any, classes: int) -> str:
+    answer = answer.tolist() if hasattr(answer, "tolist") else answer
+    if isinstance(answer, list) and len(answer) == classes:  # Scores, in a batch in which some triggers have none.
+        answer = top_answers(np.array(answer, float)).item()
+    if answer is None or answer == UNANSWERED:
+        return ""
+    return (
+        answer.decode(errors="replace")
+        if isinstance(answer, bytes)
+        else str(int(answer) if isinstance(answer, bool) else answer)
+    )

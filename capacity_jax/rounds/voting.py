@@ -8,7 +8,7 @@ import numpy as np
 from flax import struct
 
 from capacity_jax.classifiers.classifier import Classifier, batch_size_for, in_batches
-from capacity_jax.schemes import Scheme
+from capacity_jax.schemes.base import Scheme, top_answers
 
 _WEIGHTS_PER_CHUNK = 1 << 24
 
@@ -83,14 +83,13 @@ def round_logits(
 
 
 def majority(plain: np.ndarray, rounds: np.ndarray) -> np.ndarray:
-    """Each bit's majority over `rounds` (R, length). The unperturbed reading breaks ties."""
-    lead = 2 * rounds.sum(0) - len(rounds)
-    return np.where(lead == 0, plain, lead > 0)
+    """Each bit's majority over `rounds` (R, length) of signs. The unperturbed reading breaks ties."""
+    return np.sign(2 * rounds.sum(0) + plain)
 
 
-def read_bits(scheme: Scheme, model: Classifier, noise: Noise | None = None, rounds: int = 100) -> np.ndarray:
-    """Verify (Eq. 3), or with `noise`, its vote."""
-    plain = scheme.read(scheme.all_logits(model).argmax(-1))
+def read_signs(scheme: Scheme, model: Classifier, noise: Noise | None = None, rounds: int = 100) -> np.ndarray:
+    """Verify (Eq. 3), or with `noise`, its vote (Eq. 10 and 14): +1 for a 1, -1 for a 0, and 0 for no answer."""
+    plain = scheme.signs(top_answers(scheme.all_logits(model)))
     if noise is None:
         return plain
-    return majority(plain, scheme.read(round_logits(scheme, model, noise, rounds).argmax(-1)))
+    return majority(plain, scheme.signs(top_answers(round_logits(scheme, model, noise, rounds))))

@@ -18,6 +18,7 @@ from capacity_jax.classifiers.classifier import Classifier, Kernels, batch_size_
 from capacity_jax.classifiers.data import Data
 
 SCHEMES: dict[str, type["Scheme"]] = {}
+UNANSWERED = -1
 
 
 class Layer(NamedTuple):
@@ -48,6 +49,11 @@ class Site:
                 *self.input_shape,
             )
         return all(layer.bits > 0 for layer in self.layers) and sum(layer.bits for layer in self.layers) == self.length
+
+    @property
+    def blank_inputs(self) -> np.ndarray:
+        """A batch of two, for tracing a model."""
+        return np.zeros((2, *self.input_shape), np.float32)
 
     @property
     def layer_shapes(self) -> tuple[tuple[str, tuple[int, ...]], ...]:
@@ -111,6 +117,11 @@ class Scheme(struct.PyTreeNode):
         """Builds the scheme from a key, the same for owner and verifier."""
         raise NotImplementedError
 
+    @classmethod
+    def draw(cls, request: Request) -> Self:
+        """A scheme for a secret that no key file will hold, such as an attacker's."""
+        return cls.derive(request.secret, cls.choose(request))
+
     def logits(self, model: Classifier, units: jax.Array, shift: jax.Array | None = None) -> jax.Array:
         """Logits (units, choices). `shift` perturbs the key: a row of `shift_shape` for each of `units`."""
         raise NotImplementedError
@@ -168,6 +179,11 @@ class Scheme(struct.PyTreeNode):
         """The message (..., length) that the units' answers (..., units) spell, less the padding."""
         return self.spell(answers).reshape(*answers.shape[:-1], -1)[..., : self.length]
 
+    def signs(self, answers: np.ndarray) -> np.ndarray:
+        """Like `read`, as +1 for a 1 and -1 for a 0. A unit whose answer is `UNANSWERED` gives 0s."""
+        known = np.repeat(answers != UNANSWERED, bits_per_unit(self.choices), -1)[..., : self.length]
+        return np.where(self.read(answers), 1, -1) * known
+
     def answers(self, message: np.ndarray) -> np.ndarray:
         """The answers that spell `message`."""
         width = bits_per_unit(self.choices)
@@ -182,6 +198,11 @@ class Scheme(struct.PyTreeNode):
 @jax.jit
 def _logits(scheme: Scheme, model: Classifier, units: jax.Array) -> jax.Array:
     return scheme.logits(model, units)
+
+
+def top_answers(logits: np.ndarray) -> np.ndarray:
+    """Each unit's answer, or `UNANSWERED` where its logits hold NaN."""
+    return np.where(np.isnan(logits).any(-1), UNANSWERED, logits.argmax(-1))
 
 
 def binary_logits(scores: jax.Array) -> jax.Array:

@@ -50,8 +50,8 @@ class ProjectionScheme(Scheme):
             # This is the mean filter's length if the filters are unrelated, and it is not 0 where they cancel.
             kernel = np.asarray(kernels[name])
             scale = float(max(np.linalg.norm(kernel) / kernel.shape[-1], np.linalg.norm(kernel.mean(-1))))
-            if not scale:
-                raise ValueError(f"The layer {name} is all zeros; name a trained one.")
+            if not 0 < scale < math.inf:
+                raise ValueError(f"The layer {name} is all zeros, or holds NaN or infinity; name a trained one.")
             layers += [Layer(name, kernel.shape, bits, scale)] * (bits > 0)
         return dataclasses.replace(request.site, layers=tuple(layers))
 

@@ -1,15 +1,20 @@
 import itertools
 
+import flax.linen as nn
+import jax
 import numpy as np
 import pytest
 
-from capacity_jax import AttackSettings, estimate, verify
+from capacity_jax import AttackSettings, Classifier, EmbedSettings, Estimate, embed, estimate, keygen, verify
 from capacity_jax.attacks import ATTACKS
 from capacity_jax.attacks.base import Attack
 from capacity_jax.attacks.cheapest_bits import cheapest_answers
-from capacity_jax.attacks.compression import quantised, without_weights
+from capacity_jax.attacks.quantisation import quantised
+from capacity_jax.attacks.weight_pruning import without_weights
 from capacity_jax.classifiers.pruning import Neurons
 from capacity_jax.classifiers.wiring import trace_wiring
+from capacity_jax.estimation.curves import Curve, Point
+from capacity_jax.estimation.report import record, table
 from capacity_jax.tuning import Tuner, rates
 
 SHORT = AttackSettings(steps=60)
@@ -73,3 +78,49 @@ def test_an_estimate_resumes_only_the_same_job(owned, digits, test_digits, tmp_p
     assert estimate(marked, key, digits, test_digits, seeds=2, **options) == first
     with pytest.raises(ValueError, match="another data"):
         estimate(marked, key, test_digits, test_digits, seeds=2, **options)
+
+
+def test_an_unbroken_mark_is_vouched_for_only_as_far_as_every_attack_went():
+    def curve(attack, rate, drop, stop="step limit"):
+        return Curve(attack, rate, rate and 0, [Point(0, 0, 0, 0), Point(1, 0, drop, 0)], stop)
+
+    tuned = curve("fine-tuning", 0.01, 0.004), curve("fine-tuning", 0.03, 0.012)
+    others = curve("weight-pruning", None, 0.7), curve("cheapest-bits", 0.01, 0.002)
+    lines = table([Estimate(256, 64, (*tuned, *others, curve("permutation", None, 0, "complete")))], 0.03)
+    assert lines[-2].startswith("worst without the key")
+    assert [line.rpartition("δ = ")[2] for line in lines[-2:]] == ["1.20", "0.20"]
+
+
+class Block(nn.Module):
+    @nn.compact
+    def __call__(self, x, _):
+        return x + nn.Dense(48)(nn.relu(nn.Dense(96)(x))), None
+
+
+class Stacked(nn.Module):
+    @nn.compact
+    def __call__(self, images):
+        blocks = nn.scan(Block, variable_axes={"params": 0}, split_rngs={"params": True}, length=3)
+        return nn.Dense(10)(blocks()(nn.Dense(48)(images.reshape(len(images), -1)), None)[0])
+
+
+def test_layers_under_scan_are_attacked_and_an_attack_that_cannot_reach_them_counts_for_nothing(digits):
+    model = Classifier(Stacked().apply, jax.jit(Stacked().init)(jax.random.key(0), digits.sample / 255))
+    key = keygen(model, digits, "us", "uchida", length=64, secret=bytes(32))
+    marked = embed(model, key, digits, EmbedSettings(steps=2, max_change=1))
+    options = {"attacks": ["permutation", "neuron-pruning", "quantisation"], "settings": AttackSettings(drop_limit=1)}
+    found = estimate(marked, key, digits, digits, **options)
+    assert found.under(["permutation"]).capacity(0) < 8
+    assert found.under(["neuron-pruning"]).capacity(1) < 48
+
+    opaque = marked.replace(apply=lambda *given: jax.lax.cond(given[1].sum() > 0, *[marked.apply] * 2, *given))
+    found = estimate(opaque, key, digits, digits, **options)
+    assert (found.attacks, list(found.not_applied)) == (["quantisation"], ["permutation", "neuron-pruning"])
+    assert "not applied: neurons could be traced through only 0%" in table([found], 0.03)[-1]
+    assert list(record([found], 0.03)["estimates"][0]["summary"]) == ["quantisation", "worst of all"]
+
+
+def test_an_overwriter_with_few_examples_embeds_a_shorter_mark(owned, digits):
+    (key, marked), few = owned("content"), digits.take(np.arange(200))
+    found = estimate(marked, key, few, few, attacks=["overwriting"], seeds=1, learning_rates=[0.01], settings=SHORT)
+    assert found.points[-1].step > 1

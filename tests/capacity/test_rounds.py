@@ -14,8 +14,8 @@ from capacity_jax.schemes import Scheme
 
 
 def test_the_unperturbed_reading_breaks_ties():
-    rounds = np.array([[1, 1, 1, 0], [0, 0, 1, 0]], bool)
-    assert majority(np.array([1, 0, 0, 1], bool), rounds).tolist() == [True, False, True, False]
+    rounds = np.array([[1, 1, 1, -1, 0], [-1, -1, 1, -1, 0]])
+    assert majority(np.array([1, -1, -1, 1, 0]), rounds).tolist() == [1, -1, 1, -1, 0]
 
 
 def test_noise_on_the_mean_filter_is_the_same_as_noise_on_every_weight(owned):

@@ -7,7 +7,7 @@ import pytest
 
 from capacity_jax import Classifier, Data, EmbedSettings, embed, keygen, verify
 from capacity_jax.embedding import embed_bits
-from capacity_jax.rounds.voting import read_bits
+from capacity_jax.rounds.voting import read_signs
 from capacity_jax.schemes import SCHEMES
 from capacity_jax.schemes.mtlsign import TrainedHeadMtlSign
 from capacity_jax.schemes.triggers import TriggerScheme, colour_blocks, picture_shape
@@ -76,7 +76,7 @@ def test_the_trained_head_moves_and_no_key_can_name_it(owned, clean, digits):
     key, _ = owned("mtlsign")
     literal = TrainedHeadMtlSign.derive(key.secret, key.site)
     marked = embed_bits(clean, literal, key.message, digits, EmbedSettings())
-    assert (read_bits(marked.scheme, marked.model) == key.message).all()
+    assert ((read_signs(marked.scheme, marked.model) > 0) == key.message).all()
     assert not np.allclose(marked.scheme.head, literal.head)
     assert TrainedHeadMtlSign not in SCHEMES.values()
 
