@@ -15,7 +15,7 @@ from torch import nn
 
 import capacity_jax
 from capacity_jax import Classifier, Data, Key
-from capacity_jax.rounds.voting import read_signs
+from capacity_jax.mrov.voting import read_signs
 from experiments.launch import launch
 
 CHECKPOINT = flags.DEFINE_string("checkpoint", "runs/cifar", "A trained SmallResNet.")

@@ -17,10 +17,10 @@ from absl import flags
 from timing import peak_gigabytes
 
 import capacity_jax
-from capacity_jax.classifiers import training as classifier_training
-from capacity_jax.classifiers.networks import NETWORKS
+from capacity_jax.models import training as classifier_training
+from capacity_jax.models.networks import NETWORKS
 from capacity_jax.settings import EmbedSettings, TrainingSettings
-from capacity_jax.tuning import Goal, Tuner
+from capacity_jax.tuning import Goal, Objective, tune
 from experiments.launch import launch
 from hiwl_jax.metrics.lpips import load_lpips_params
 from hiwl_jax.networks import build_network
@@ -68,8 +68,9 @@ def _classifier() -> Job:
     model, embedding = capacity_jax.Classifier(network.apply, state.variables), EmbedSettings()
     key = capacity_jax.keygen(model, data, "benchmark", SCHEME.value, length=LENGTH.value)
     goal = Goal(key.scheme, key.scheme.answers(key.message), embedding.weight)
-    tuner = Tuner(model, data, embedding.batch_size, np.random.default_rng(0), model, goal, embedding=True)
-    return embedding.batch_size, itertools.repeat(embedding.learning_rate), tuner.step
+    objective, schedule = Objective(model, model, goal, embedding=True), itertools.repeat(embedding.learning_rate)
+    models = tune(objective, data, schedule, embedding.batch_size, np.random.default_rng(0))
+    return embedding.batch_size, itertools.repeat(None), lambda _: next(models)
 
 
 def main() -> None:

@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from capacity_jax.attacks.weight_pruning import without_weights
-from capacity_jax.classifiers.classifier import Classifier
-from capacity_jax.classifiers.data import Data
-from capacity_jax.classifiers.networks import SmallResNet
-from capacity_jax.classifiers.training import train_classifier
 from capacity_jax.estimation.report import table, write_report
 from capacity_jax.estimation.running import estimate
+from capacity_jax.models.classifier import Classifier
+from capacity_jax.models.data import Data
+from capacity_jax.models.networks import SmallResNet
+from capacity_jax.models.training import train_classifier
 from capacity_jax.ownership.key import keygen
 from capacity_jax.ownership.marking import embed
 from capacity_jax.ownership.verdict import verify
 from capacity_jax.settings import AttackSettings, TrainingSettings
-from capacity_jax.tuning import Tuner, rates
+from capacity_jax.tuning import Objective, rates, tune
 
 _TEST_EXAMPLES = 500
 _TRAINING = TrainingSettings(epochs=20, batch_size=64, shift=0, mirror=False)
@@ -54,8 +54,8 @@ def run_demo(folder: Path) -> Iterator[str]:
     yield f"2. Made a key. Before release, we would publish {key.commitment}"
     marked = embed(clean, key, data)
     yield f"3. Marked it with {key.site.length} bits: {accuracy(marked)}."
-    tuner = Tuner(without_weights(marked, 0.3), data.take(np.arange(len(data) // 10)), 64, np.random.default_rng(0))
-    *_, stolen = map(tuner.step, rates(0.003, 100))
+    held = data.take(np.arange(len(data) // 10))
+    *_, stolen = tune(Objective(without_weights(marked, 0.3)), held, rates(0.003, 100), 64, np.random.default_rng(0))
     yield f"4. A thief pruned 30% of its weights and fine-tuned it: {accuracy(stolen)}. From its labels alone:"
     yield from (f"   {line}" for line in str(verify(key, stolen.predict, key.commitment)).splitlines())
     innocent = train_on_digits(data, seed=1)

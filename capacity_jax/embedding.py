@@ -1,5 +1,6 @@
 """Writing a message into a trained model (Eq. 2), at the least change to its outputs."""
 
+import collections
 import math
 from typing import NamedTuple
 
@@ -8,14 +9,15 @@ import numpy as np
 import optax
 from tqdm import tqdm
 
-from capacity_jax.classifiers.classifier import Classifier
-from capacity_jax.classifiers.data import Data
-from capacity_jax.classifiers.pruning import Neurons
-from capacity_jax.classifiers.wiring import trace_wiring
-from capacity_jax.rounds.voting import ModelNoise, Noise
+from capacity_jax import tuning
+from capacity_jax.models.classifier import Classifier
+from capacity_jax.models.data import Data
+from capacity_jax.models.neurons import Neurons
+from capacity_jax.models.wiring import trace_wiring
+from capacity_jax.mrov.voting import ModelNoise, Noise
 from capacity_jax.schemes.base import Scheme, margins
 from capacity_jax.settings import EmbedSettings
-from capacity_jax.tuning import Goal, Tuner, rates
+from capacity_jax.tuning import Goal, Objective, rates
 
 _WARM_UP = 10
 _HEADROOM = 1.0  # The loss aims this far past the margin, since it only ever approaches its aim.
@@ -54,7 +56,11 @@ def embed_bits(
     *,
     progress: bool = False,
 ) -> Embedded:
-    """L_0 is the distance from the clean model's outputs, so no labels are needed, and no extra training hides F(L)."""
+    """Embeds `message` in `model` by minimising L_0 + λ L_WM (Eq. 2), in closed form where that is harmless.
+
+    L_0 is the distance from the clean model's outputs on `data`, so no labels are needed, and no extra training hides
+    F(L). With `noise`, L_WM is averaged over its draws (Eq. 11 and 15).
+    """
     answers, steps = scheme.answers(message), settings.steps or scheme.steps
     aim = scheme.margin + _HEADROOM
     goal = Goal(scheme, answers, settings.weight, aim, scheme.sharpness, noise=noise, draws=settings.draws)
@@ -71,27 +77,25 @@ def embed_bits(
     def judged(marked: Classifier, scheme: Scheme) -> Embedded:
         return Embedded(marked, scheme, int(np.sum(~(margins(scheme.all_logits(marked), answers) >= scheme.margin))))
 
-    def new_tuner() -> Tuner:
-        rng = np.random.default_rng(settings.seed)
-        return Tuner(start, data, settings.batch_size, rng, teacher=model, goal=goal, embedding=True)
-
     solved, start_harm = judged(start, scheme), harm(start)
     solved_harm = start_harm if goal.noise is None and not solved.short else math.inf
     if solved_harm < _NEGLIGIBLE_HARM:
         return solved
     # Some models, such as wide pretrained ones, change far more than others for a step of the same share.
-    pace = scheme.pace
+    objective, pace = Objective(start, model, goal, embedding=True), scheme.pace
     for _ in range(_MOST_HALVINGS):
-        if harm(new_tuner().step(_PROBING_RATE * pace)) - start_harm <= _MOST_STEP_HARM * scheme.pace**2:
+        rng = np.random.default_rng(settings.seed)
+        (probed,) = tuning.tune(objective, data, [_PROBING_RATE * pace], settings.batch_size, rng)
+        if harm(probed) - start_harm <= _MOST_STEP_HARM * scheme.pace**2:
             break
         pace /= 2
 
-    tuner = new_tuner()
+    state, rng = tuning.init(objective), np.random.default_rng(settings.seed)
     for attempt in range(settings.attempts):
-        tuner.goal = goal.replace(weight=settings.weight * _WEIGHT_GROWTH**attempt)
+        objective = objective.replace(goal=goal.replace(weight=settings.weight * _WEIGHT_GROWTH**attempt))
         schedule = rates(settings.learning_rate * pace, steps, _WARM_UP)
-        for rate in tqdm(schedule, f"embedding, attempt {attempt + 1}", steps, unit="step", disable=not progress):
-            tuner.step(rate)
-        if not (tuned := judged(tuner.model, tuner.scheme)).short:
+        shown = tqdm(schedule, f"embedding, attempt {attempt + 1}", steps, unit="step", disable=not progress)
+        state, marked = collections.deque(tuning.run(objective, state, data, shown, settings.batch_size, rng), 1).pop()
+        if not (tuned := judged(marked, scheme.to_deployed(state.trained)[0])).short:
             break
     return solved if solved_harm < (math.inf if tuned.short else harm(tuned.model)) else tuned

@@ -15,12 +15,24 @@ def entropy(rate: Any) -> Any:
 
 
 def capacity_bound(error_rate: Any, length: float) -> Any:
-    """Theorem 2: at most L (1 - H(ε)) bits get through. A rate past 1/2 counts as 1/2."""
+    """The most bits that a mark carries when a share of them is read wrongly: C <= L (1 - H(ε)) (Theorem 2, Eq. 8).
+
+    Args:
+        error_rate: ε, or an array of them. A rate past 1/2 counts as 1/2 (Eq. 7).
+        length: L, the message's bits.
+
+    >>> round(capacity_bound(0.11, 256))
+    128
+    """
     return length * np.clip(1 - entropy(np.minimum(error_rate, 0.5)), 0, 1)
 
 
 def p_value(errors: int, length: int) -> float:
-    """The chance of so few errors among `length` fair coins. Whole numbers keep it exact until the last division."""
+    """The chance of so few errors among `length` fair coins. Whole numbers keep it exact until the last division.
+
+    >>> p_value(1, 4)
+    0.3125
+    """
     ways, total = 1, 0
     for count in range(errors + 1):
         total += ways
@@ -36,7 +48,20 @@ class Plan(NamedTuple):
 
 
 def plan_length(identity_bits: int, max_drop: float, classes: int, samples: int) -> Plan:
-    """Appendix A: Eq. 20, and the same balance solved with exact entropy in place of 4x(1 - x)."""
+    """The shortest trigger mark that keeps an identity, from theory alone (Appendix A).
+
+    `closed_form` is Eq. 20, which solves L / (D log2 B) + (B - 1) / B (1 - √(J / L)) = Δ. `exact` solves the same
+    balance with true entropy in place of 4x(1 - x).
+
+    Args:
+        identity_bits: J.
+        max_drop: Δ, the loss of accuracy up to which copies are to be protected.
+        classes: B.
+        samples: D, the number of training examples.
+
+    >>> [round(length) for length in plan_length(1024, 0.03, 10, 100_000)]
+    [1088, 1152]
+    """
     for name, value, low in (("identity_bits", identity_bits, 1), ("classes", classes, 2), ("samples", samples, 1)):
         if not low <= value <= 10**15:
             raise ValueError(f"{name} is {value}; expected {low} to 10^15.")

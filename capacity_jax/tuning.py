@@ -1,8 +1,10 @@
-"""The fine-tuning that owner and attacker share: keep a model's answers, and pull a mark's bits toward a goal."""
+"""The fine-tuning that owner and attacker share: keep a model's answers, and pull a mark's bits toward a goal.
 
-import functools
-from collections.abc import Iterator
-from typing import Any
+`init` and `step` are pure. `run` draws their batches on the host, and `tune` is the whole loop from a fresh state.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +12,9 @@ import numpy as np
 import optax
 from flax import struct
 
-from capacity_jax.classifiers.classifier import Classifier
-from capacity_jax.classifiers.data import Data
-from capacity_jax.rounds.voting import Noise
+from capacity_jax.models.classifier import Classifier
+from capacity_jax.models.data import Data
+from capacity_jax.mrov.voting import Noise
 from capacity_jax.schemes.base import Scheme, margins
 from capacity_jax.schemes.triggers import as_pixels
 
@@ -55,95 +57,112 @@ def _step_size(kernel: jax.Array) -> jax.Array:
     return jnp.minimum(jnp.sqrt(jnp.mean(kernel**2)), 2 * filters)
 
 
-@functools.partial(jax.jit, static_argnames="reparameterised")
-def _step(
-    model: Classifier,
-    teacher: Classifier | None,
-    goal: Goal | None,
-    state: tuple[Any, optax.OptState],
-    batch: tuple[jax.Array, jax.Array | None, jax.Array, jax.Array | None],
-    rate: float,
-    seed: int,
-    reparameterised: bool,
-) -> tuple[tuple[Any, optax.OptState], Classifier, jax.Array | None]:
-    (trained, moments), (inputs, labels, counted, units) = state, batch
+class Objective(struct.PyTreeNode):
+    """Eq. 2, for the kernels of `model`.
 
-    def deploy(trained: Any) -> tuple[Goal | None, Classifier]:
-        if goal is None or not reparameterised:
-            return goal, model.with_leaves(trained)
-        scheme, kernels = goal.scheme.to_deployed(trained)
-        return goal.replace(scheme=scheme), model.with_leaves(kernels)
-
-    def loss(trained: Any) -> tuple[jax.Array, jax.Array | None]:
-        current_goal, student = deploy(trained)
-        logits = student(inputs)
-        targets = jax.nn.one_hot(labels, logits.shape[-1]) if teacher is None else jax.nn.softmax(teacher(inputs))
-        kept = (counted * optax.softmax_cross_entropy(logits, targets)).mean()
-        if current_goal is None or units is None:
-            return kept, None
-        marked, leads = current_goal.loss(student, units, jax.random.key(seed))
-        return kept + marked, leads
-
-    gradients, leads = jax.grad(loss, has_aux=True)(trained)
-    directions, moments = _ADAM.update(gradients, moments)
-    trained = jax.tree.map(lambda old, step: old - rate * _step_size(old) * step, trained, directions)
-    return (trained, moments), deploy(trained)[1], leads
-
-
-class Tuner:
-    """Adam on a model's kernels. It keeps the `teacher`'s outputs, or without one, fits the data's labels (L_0).
-
-    Models run in inference mode throughout, so triggers never reach BatchNorm's statistics. If `embedding`, the
-    scheme may change what is trained, and pictures that are also triggers are left out of the data.
+    L_0 is the distance from the `teacher`'s outputs, or without one, from the data's labels. Models run in inference
+    mode throughout, so triggers never reach BatchNorm's statistics. If `embedding`, the goal's scheme may change what
+    is trained, and pictures that are also triggers are left out of the data.
     """
 
-    def __init__(
-        self,
-        model: Classifier,
-        data: Data,
-        batch_size: int,
-        rng: np.random.Generator,
-        teacher: Classifier | None = None,
-        goal: Goal | None = None,
-        embedding: bool = False,
-    ) -> None:
-        self.model, self.teacher, self.goal = jax.device_put((model, teacher, goal))
-        self._data, self._batch_size, self._rng, self._embedding = data, batch_size, rng, embedding
-        self._labels = data.require_labels() if teacher is None else None
-        trained = goal.scheme.to_trained(model.kernels) if goal and embedding else model.kernels
-        self._state = trained, _ADAM.init(trained)
-        self._excluded = goal.scheme.relabelled() if goal and embedding else set()
-        self._priority = np.ones(goal.scheme.units if goal else 0)
+    model: Classifier
+    teacher: Classifier | None = None
+    goal: Goal | None = None
+    embedding: bool = struct.field(pytree_node=False, default=False)
 
-    @property
-    def scheme(self) -> Scheme:
-        """The goal's scheme, with whatever part of it has been trained."""
-        assert self.goal is not None
-        return self.goal.scheme.to_deployed(self._state[0])[0]
+    def deploy(self, trained: Any) -> tuple[Classifier, Goal | None]:
+        """The model and the goal that the `trained` arrays stand for."""
+        if self.goal is None or not self.embedding:
+            return self.model.with_leaves(trained), self.goal
+        scheme, kernels = self.goal.scheme.to_deployed(trained)
+        return self.model.with_leaves(kernels), self.goal.replace(scheme=scheme)
 
-    def _pick_units(self, goal: Goal) -> np.ndarray:
-        """All bits of a projection, or the triggers that are furthest from their goal, by lot."""
-        wanted = np.arange(goal.scheme.units) if goal.wanted is None else np.asarray(goal.wanted)
-        if not goal.scheme.runs_model:
-            return wanted
-        count, priority = min(self._batch_size // 2, goal.scheme.units), self._priority[wanted]
-        return self._rng.choice(wanted, count, replace=len(wanted) < count, p=priority / priority.sum())
 
-    def step(self, rate: float) -> Classifier:
-        rows = self._rng.integers(len(self._data), size=self._batch_size)
-        inputs, units = self._data.inputs[rows], self.goal and self._pick_units(self.goal)
-        counted = np.ones(len(rows), np.float32)
-        if self._excluded:
-            counted[[each.tobytes() in self._excluded for each in as_pixels(inputs)]] = 0
-        batch = inputs, None if self._labels is None else self._labels[rows], counted, units
-        seed = int(self._rng.integers(2**31))
-        self._state, self.model, leads = _step(
-            self.model, self.teacher, self.goal, self._state, batch, rate, seed, self._embedding
-        )
-        if self.goal and self.goal.scheme.runs_model:
-            short = np.nan_to_num(float(self.goal.margin) - np.asarray(leads))
-            self._priority[units] = _RESTING_PRIORITY + np.clip(short + 1, 0, 1)
-        return self.model
+class State(NamedTuple):
+    """What Adam moves, its moments, and how much each of the goal's units needs a place in the next batch."""
+
+    trained: Any
+    moments: optax.OptState
+    priorities: jax.Array
+
+
+class Batch(NamedTuple):
+    """`counted` is 1 for each input that L_0 covers, and `units` are those of the goal that this step pulls."""
+
+    inputs: Any
+    labels: Any
+    counted: Any
+    units: Any
+    seed: int
+
+
+def init(objective: Objective) -> State:
+    """The state before the first step."""
+    goal, kernels = objective.goal, objective.model.kernels
+    trained = goal.scheme.to_trained(kernels) if goal and objective.embedding else kernels
+    return State(trained, _ADAM.init(trained), jnp.ones(goal.scheme.units if goal else 0))
+
+
+@jax.jit
+def step(objective: Objective, state: State, batch: Batch, rate: float) -> tuple[State, Classifier]:
+    """One step of Adam, of `rate` times each kernel's RMS. Returns the new state, and the model that it stands for."""
+
+    def loss(trained: Any) -> tuple[jax.Array, jax.Array]:
+        student, goal = objective.deploy(trained)
+        logits, teacher = student(batch.inputs), objective.teacher
+        targets = jax.nn.softmax(teacher(batch.inputs)) if teacher else jax.nn.one_hot(batch.labels, logits.shape[-1])
+        kept = (batch.counted * optax.softmax_cross_entropy(logits, targets)).mean()
+        if goal is None:
+            return kept, state.priorities
+        marked, leads = goal.loss(student, batch.units, jax.random.key(batch.seed))
+        shortfalls = jnp.clip(jnp.nan_to_num(goal.margin - leads) + 1, 0, 1)
+        return kept + marked, state.priorities.at[batch.units].set(_RESTING_PRIORITY + shortfalls)
+
+    gradients, priorities = jax.grad(loss, has_aux=True)(state.trained)
+    directions, moments = _ADAM.update(gradients, state.moments)
+    trained = jax.tree.map(lambda old, direction: old - rate * _step_size(old) * direction, state.trained, directions)
+    return State(trained, moments, priorities), objective.deploy(trained)[0]
+
+
+def _pick_units(goal: Goal, state: State, count: int, rng: np.random.Generator) -> np.ndarray:
+    """All bits of a projection, or `count` triggers by lot, in favour of those that are furthest from their goal."""
+    wanted = np.arange(goal.scheme.units) if goal.wanted is None else np.asarray(goal.wanted)
+    if not goal.scheme.runs_model:
+        return wanted
+    count, priorities = min(count, goal.scheme.units), np.asarray(state.priorities, float)[wanted]
+    return rng.choice(wanted, count, replace=len(wanted) < count, p=priorities / priorities.sum())
+
+
+def run(
+    objective: Objective, state: State, data: Data, schedule: Iterable[float], batch_size: int, rng: np.random.Generator
+) -> Iterator[tuple[State, Classifier]]:
+    """Takes a `step` from `state` for each rate in `schedule`, on batches drawn from `data`."""
+    objective = jax.device_put(objective)
+    goal, labels = objective.goal, None if objective.teacher else data.require_labels()
+    excluded = goal.scheme.relabelled() if goal and objective.embedding else set()
+    for rate in schedule:
+        rows = rng.integers(len(data), size=batch_size)
+        inputs, counted = data.inputs[rows], np.ones(batch_size, np.float32)
+        if excluded:
+            counted[[each.tobytes() in excluded for each in as_pixels(inputs)]] = 0
+        units = goal and _pick_units(goal, state, batch_size // 2, rng)
+        batch = Batch(inputs, None if labels is None else labels[rows], counted, units, int(rng.integers(2**31)))
+        state, model = step(objective, state, batch, rate)
+        yield state, model
+
+
+def tune(
+    objective: Objective, data: Data, schedule: Iterable[float], batch_size: int, rng: np.random.Generator
+) -> Iterator[Classifier]:
+    """The model after each step of a fresh run.
+
+    >>> model = Classifier(lambda params, x: x @ params["w"], {"w": np.array([[0.0, 1], [1, 0]])})
+    >>> data = Data(np.eye(2), labels=[0, 1])
+    >>> *_, tuned = tune(Objective(model), data, rates(0.1, 30), 4, np.random.default_rng(0))
+    >>> data.right(model).tolist(), data.right(tuned).tolist()
+    ([False, False], [True, True])
+    """
+    return (model for _, model in run(objective, init(objective), data, schedule, batch_size, rng))
 
 
 def rates(peak: float, steps: int, warm_up: int = 0) -> Iterator[float]:

@@ -8,9 +8,9 @@ import json
 from absl import flags
 
 from capacity_jax import load_data, load_model
-from capacity_jax.checks import marks
-from capacity_jax.checks.false_claims import count_false_claims
 from capacity_jax.schemes import SCHEMES
+from experiments.capacity.checks import marks
+from experiments.capacity.checks.false_claims import count_false_claims
 from experiments.launch import launch
 from watermark_common.io.files import local_path
 

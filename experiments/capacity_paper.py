@@ -8,9 +8,9 @@ import dataclasses
 from absl import flags
 
 from capacity_jax import load_data
-from capacity_jax.reproduction.catalogue import EXPERIMENTS, conditions_of
-from capacity_jax.reproduction.presets import PRESETS, StudySettings
-from capacity_jax.reproduction.study import Study
+from experiments.capacity.catalogue import EXPERIMENTS, conditions_of
+from experiments.capacity.presets import PRESETS, StudySettings
+from experiments.capacity.study import Study
 from experiments.launch import as_flags, launch
 from experiments.paper_flags import PaperFlags
 from watermark_common.cli.flags import add_settings, override

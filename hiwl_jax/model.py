@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from hiwl_jax.networks.base import Params
 from hiwl_jax.pixels import as_images, describe
 from hiwl_jax.search.scanner import Scanner
 from hiwl_jax.search.search import Sighting, search
+from watermark_common.batching import in_batches
 from watermark_common.io.files import local_path
 from watermark_common.threads import thread_map
 from watermark_common.training import checkpoints
@@ -35,14 +35,6 @@ def _residuals(network: Network, params: Params, covers: jax.Array, bits: jax.Ar
 @functools.partial(jax.jit, static_argnums=0)
 def _logits(network: Network, params: Params, images: jax.Array) -> jax.Array:
     return network.bind(params).decode(images / 255, jnp.ones((*images.shape[:3], 1)))[-1]
-
-
-def _in_chunks(function: Callable[..., Any], result: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
-    """Fills `result` in calls of one fixed size, which bounds memory and compiles once."""
-    for start in range(0, len(result), _CHUNK):
-        indices = np.arange(start, start + _CHUNK).clip(max=len(result) - 1)
-        result[indices] = function(*(array[indices] for array in arrays))
-    return result
 
 
 class Model:
@@ -78,10 +70,11 @@ class Model:
         images = as_images(images, self._size)
         bits = np.broadcast_to(self._as_bits(bits, (), (len(images),)), (len(images), self.config.bits))
 
-        def mark(covers: np.ndarray, messages: np.ndarray) -> np.ndarray:
-            return np.rint(covers + np.asarray(_residuals(self._network, self.params, covers, messages))).clip(0, 255)
+        def mark(rows: np.ndarray) -> np.ndarray:
+            residuals = np.asarray(_residuals(self._network, self.params, images[rows], bits[rows]))
+            return np.rint(images[rows] + residuals).clip(0, 255).astype(np.uint8)
 
-        return _in_chunks(mark, np.empty_like(images), images, bits)
+        return in_batches(mark, len(images), _CHUNK, pad_to_size=True) if len(images) else images.copy()
 
     def decode(self, images: Any) -> np.ndarray:
         """The message (N, bits) in each image, however it was edited. An unmarked image gives arbitrary bits."""
@@ -98,7 +91,9 @@ class Model:
             return _logits(self._network, self.params, fitted)
 
         images = _readable(images)
-        return _in_chunks(read, np.empty((len(images), self.config.bits), np.float32), images)
+        if not len(images):
+            return np.empty((0, self.config.bits), np.float32)
+        return in_batches(lambda rows: read(images[rows]), len(images), _CHUNK, pad_to_size=True)
 
     def locate(self, images: Any) -> list[Sighting]:
         """For each image: the logits, the geometric edit that the search found, and how likely that is."""

@@ -18,7 +18,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import hiwl_jax
 from capacity_jax import SmallResNet, load_data, load_model
-from capacity_jax.classifiers.training import train_classifier
+from capacity_jax.models.training import train_classifier
 from capacity_jax.settings import TrainingSettings
 from hiwl_jax.training import PRESETS, open_source, train
 from hiwl_jax.training.data import Source, load_batch

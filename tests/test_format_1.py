@@ -10,8 +10,8 @@ from skimage import data
 
 import hiwl_jax
 from capacity_jax import Key, SmallResNet, load_model, verify
-from capacity_jax.classifiers.training import train_classifier
 from capacity_jax.demo import load_digits
+from capacity_jax.models.training import train_classifier
 from capacity_jax.settings import TrainingSettings
 from hiwl_jax.training import PRESETS, train
 from hiwl_jax.training.data import Source

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from capacity_jax.attacks.base import ADAPTIVE_DRAWS, Situation
-from capacity_jax.classifiers.classifier import Classifier
+from capacity_jax.models.classifier import Classifier
 from capacity_jax.tuning import Goal
 
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capacity_jax.classifiers.classifier import Classifier
-from capacity_jax.classifiers.data import Data
-from capacity_jax.classifiers.wiring import Wiring
-from capacity_jax.rounds.voting import Noise
+from capacity_jax.models.classifier import Classifier
+from capacity_jax.models.data import Data
+from capacity_jax.models.wiring import Wiring
+from capacity_jax.mrov.voting import Noise
 from capacity_jax.schemes import Scheme
 from capacity_jax.settings import AttackSettings
-from capacity_jax.tuning import Goal, Tuner, rates
+from capacity_jax.tuning import Goal, Objective, rates, tune
 
 ADAPTIVE_DRAWS = 2  # Of the verifier's noise, in each step of an attacker who knows the vote.
 _LEAST_REACH = 0.5  # An attack on neurons counts only if it reaches this share of the weights.
@@ -53,9 +53,9 @@ class Situation:
 
     def tune(self, goal: Goal | None = None, start: Classifier | None = None) -> Iterator[Classifier]:
         """Fine-tunes on the labels, or from a `start`, toward the stolen model's own outputs."""
-        teacher = None if start is None else self.model
-        tuner = Tuner(start or self.model, self.data, self.settings.batch_size, self.rng, teacher, goal)
-        return map(tuner.step, rates(self.learning_rate, self.settings.steps))
+        objective = Objective(start or self.model, None if start is None else self.model, goal)
+        schedule = rates(self.learning_rate, self.settings.steps)
+        return tune(objective, self.data, schedule, self.settings.batch_size, self.rng)
 
 
 class Attack(NamedTuple):

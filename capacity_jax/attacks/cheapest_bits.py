@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from capacity_jax.attacks.base import ADAPTIVE_DRAWS, Situation
-from capacity_jax.classifiers.classifier import Classifier
-from capacity_jax.rounds.voting import round_logits
+from capacity_jax.models.classifier import Classifier
+from capacity_jax.mrov.voting import round_logits
 from capacity_jax.schemes.base import Scheme, margins
 from capacity_jax.tuning import Goal
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from capacity_jax.attacks.base import Situation
-from capacity_jax.classifiers.classifier import Classifier
+from capacity_jax.models.classifier import Classifier
 
 
 def fine_tune(situation: Situation) -> Iterator[Classifier]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from capacity_jax.attacks.base import Situation
-from capacity_jax.classifiers.classifier import Classifier
-from capacity_jax.classifiers.pruning import Neurons
+from capacity_jax.models.classifier import Classifier
+from capacity_jax.models.neurons import Neurons
 
 _SHARES = 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from capacity_jax.attacks.base import NotApplicableError, Situation
-from capacity_jax.classifiers.classifier import Classifier
+from capacity_jax.models.classifier import Classifier
 from capacity_jax.schemes.base import Request, Scheme, Site
 from capacity_jax.tuning import Goal
 from watermark_common.keys import KEY_BYTES

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from capacity_jax.attacks.base import Situation
-from capacity_jax.classifiers.classifier import Classifier, named_leaves
-from capacity_jax.classifiers.wiring import Wiring, reorder
+from capacity_jax.models.classifier import Classifier, named_leaves
+from capacity_jax.models.wiring import Wiring, reorder
 
 _MOST_FOLLOWERS = 5  # A bias, and a norm layer's four vectors.
 

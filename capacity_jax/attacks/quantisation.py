@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from capacity_jax.attacks.base import Situation
-from capacity_jax.classifiers.classifier import Classifier
+from capacity_jax.models.classifier import Classifier
 
 _LEVELS = 127, 31, 15, 11, 7, 5, 4, 3, 2, 1  # On each side of zero: 127 is int8, and 7 is int4.
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from capacity_jax.attacks.base import Situation
-from capacity_jax.classifiers.classifier import Classifier
+from capacity_jax.models.classifier import Classifier
 
 _SHARES = 0.1, 0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.8, 0.9, 0.95
 

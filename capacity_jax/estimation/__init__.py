@@ -1,1 +1,1 @@
-"""How many bits survive an attacker: Algorithm 1, and from it Theorem 3."""
+"""How many bits survive an attacker: Algorithm 1 over many attacks and lengths, and from that Theorem 3."""

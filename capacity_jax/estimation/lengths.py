@@ -7,11 +7,12 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from capacity_jax.classifiers.classifier import Classifier, Kernels
-from capacity_jax.classifiers.data import Data
+from capacity_jax.algorithm_1 import paired_drop
 from capacity_jax.embedding import embed_bits
-from capacity_jax.estimation.curves import Estimate, paired_drop
+from capacity_jax.estimation.capacity import Estimate
 from capacity_jax.estimation.running import estimate
+from capacity_jax.models.classifier import Classifier, Kernels
+from capacity_jax.models.data import Data
 from capacity_jax.ownership.key import Key, keygen
 from capacity_jax.settings import EmbedSettings, GeneratorSettings, Rounds
 from capacity_jax.theory import minimal_length
@@ -37,7 +38,8 @@ def estimate_lengths(
 ) -> list[Estimate]:
     """Marks the clean `model` at each length under a throwaway key, and passes `options` to `estimate`.
 
-    The verifier aligns white-box suspects to the clean model.
+    The verifier aligns white-box suspects to the clean model. `identity_bits` is J, `embedding` and `generator` say how
+    each mark is made, and the other arguments are `estimate`'s. Returns an estimate for each length, with its F(L).
     """
     embedding, estimates = embedding or EmbedSettings(), []
     if not 1 <= identity_bits <= max(lengths):
@@ -69,7 +71,13 @@ def estimate_lengths(
 
 
 def necessary_length(estimates: Sequence[Estimate], max_drop: float, step: int = 50) -> tuple[int, float] | None:
-    """Theorem 3 from measured curves: the minimal L and its F(L), or None if no length in their range will do."""
+    """Theorem 3 from measured curves: the minimal L and its F(L), or None if no length in their range will do.
+
+    Args:
+        estimates: One for each length, from `estimate_lengths`.
+        max_drop: Δ of Eq. 9, as a fraction.
+        step: The lengths between the measured ones that are tried are multiples of this.
+    """
     lengths, costs = [each.length for each in estimates], [each.fidelity or 0 for each in estimates]
     robustness = [each.robustness for each in estimates]
     return minimal_length(lengths, costs, robustness, estimates[0].identity_bits, max_drop, step)

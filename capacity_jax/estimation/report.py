@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from capacity_jax.attacks import ATTACKS
-from capacity_jax.estimation.curves import Estimate
+from capacity_jax.estimation.capacity import Estimate
 from capacity_jax.estimation.lengths import necessary_length
 from watermark_common.io.files import write_new
 
@@ -54,7 +54,7 @@ def table(estimates: Sequence[Estimate], max_drop: float) -> list[str]:
         for label, view in _views(estimate).items():
             cells = []
             for drop in _DROPS:
-                interval = view.spread(drop).interval
+                interval = view.over_seeds(drop).interval
                 cells.append(f"{view.capacity(drop):.0f}" + (" ({:.0f}-{:.0f})".format(*interval) if interval else ""))
             lines.append(f"{label:26}{''.join(f'{cell:17}' for cell in cells)}{_breaking(view)}")
         lines += [f"{name:26}not applied: {reason}" for name, reason in estimate.not_applied.items()]
@@ -67,7 +67,7 @@ def table(estimates: Sequence[Estimate], max_drop: float) -> list[str]:
 def record(estimates: Sequence[Estimate], max_drop: float) -> dict[str, Any]:
     def summary(view: Estimate) -> dict[str, Any]:
         broken = view.cheapest_break()
-        capacities = [{"drop": drop, "worst": view.capacity(drop)} | view.spread(drop)._asdict() for drop in _DROPS]
+        capacities = [{"drop": drop, "worst": view.capacity(drop)} | view.over_seeds(drop)._asdict() for drop in _DROPS]
         outcome = {"broken_at": broken._asdict()} if broken else {"not_broken_up_to": view.robustness}
         return {"attacks": view.attacks, "capacity": capacities} | outcome
 

@@ -1,19 +1,17 @@
-"""Running sets of attacks on a marked model. Each finished curve is kept."""
+"""Running Algorithm 1 for sets of attacks, learning rates and seeds. Each finished curve is kept."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from capacity_jax.algorithm_1 import Curve, Trial, paired_drop
 from capacity_jax.attacks import ATTACKS
-from capacity_jax.attacks.base import NotApplicableError, Situation
-from capacity_jax.classifiers.classifier import Classifier
-from capacity_jax.classifiers.data import Data
-from capacity_jax.classifiers.wiring import trace_wiring
-from capacity_jax.estimation.curves import Curve, Estimate, paired_drop, run_algorithm_1
+from capacity_jax.estimation.capacity import Estimate
+from capacity_jax.models.classifier import Classifier
+from capacity_jax.models.data import Data
 from capacity_jax.ownership.key import Key
 from capacity_jax.ownership.reading import Reader
 from capacity_jax.settings import AttackSettings, Rounds
@@ -24,6 +22,7 @@ Run = tuple[str, float | None, int | None]  # An attack, its learning rate and i
 
 
 def plan_runs(attacks: Sequence[str], seeds: Sequence[int], rates: Sequence[float]) -> list[Run]:
+    """A run for each seed and rate of an attack that trains, and one for each other attack."""
     if not seeds or not attacks or not all(0 < rate < np.inf for rate in rates):
         raise ValueError("Expected at least one attack and one seed, and learning rates above 0.")
     runs: list[Run] = []
@@ -35,55 +34,15 @@ def plan_runs(attacks: Sequence[str], seeds: Sequence[int], rates: Sequence[floa
     return runs
 
 
-class Trial:
-    """A marked model that is about to be attacked. The arguments are `estimate`'s."""
+def follow_runs(trial: Trial, runs: list[Run], folder: Path | None = None, progress: bool = False) -> tuple[Curve, ...]:
+    """The curve of each run. One that `folder` has is not measured again."""
 
-    def __init__(
-        self,
-        model: Classifier,
-        key: Key,
-        data: Data,
-        test_data: Data,
-        settings: AttackSettings,
-        vote: Rounds = "none",
-        align_to: Classifier | None = None,
-    ) -> None:
-        self._read = Reader(key, vote, align_to)
-        self._read.first_copy(model)
-        data.require_labels(model.count_classes(data.sample))
-        self._model, self._key, self._data, self._test, self._settings = model, key, data, test_data, settings
-        self._noise = key.noise(vote) if settings.adaptive else None
-        self._wiring, self.right = trace_wiring(model, data.sample), test_data.right(model)
+    def curve(name: str, rate: float | None, seed: int | None) -> Curve:
+        path = folder and folder / (f"{name}-{rate}-{seed}.json" if rate else f"{name}-untrained.json")
+        return Curve.from_json(kept(path, lambda: trial.follow(name, ATTACKS[name], rate, seed).to_json()))
 
-    def error_rate(self, suspect: Classifier) -> float:
-        return float(np.mean(self._read(suspect) != np.where(self._key.message, 1, -1)))
-
-    def _drop(self, suspect: Classifier) -> tuple[float, float]:
-        return paired_drop(self.right, self._test.right(suspect))
-
-    def _follow(self, name: str, rate: float | None, seed: int | None) -> dict[str, Any]:
-        rng, settings, length = np.random.default_rng(seed or 0), self._settings, self._key.site.length
-        held = self._data.draw(max(1, round(settings.data_share * len(self._data))), rng)
-        key, attack = self._key, ATTACKS[name]
-        situation = Situation(
-            self._model, key.scheme, key.message, held, self._wiring, settings, rng, rate or 0, self._noise, key.rounds
-        )
-        try:
-            models = attack.run(situation)
-            points, stop = run_algorithm_1(
-                self._model, models, self.error_rate, self._drop, length, settings, bool(rate)
-            )
-        except NotApplicableError as error:
-            return Curve(name, rate, seed, [], "not applied", str(error)).to_json()
-        return Curve(name, rate, seed, points, stop if attack.has_degrees else "complete").to_json()
-
-    def curves(self, runs: list[Run], folder: Path | None = None, progress: bool = False) -> tuple[Curve, ...]:
-        def curve(name: str, rate: float | None, seed: int | None) -> Curve:
-            path = folder and folder / (f"{name}-{rate}-{seed}.json" if rate else f"{name}-untrained.json")
-            return Curve.from_json(kept(path, lambda: self._follow(name, rate, seed)))
-
-        label = f"attacking {self._key.site.length} bits"
-        return tuple(curve(*run) for run in tqdm(runs, label, unit="curve", disable=not progress))
+    label = f"attacking {trial.scheme.length} bits"
+    return tuple(curve(*run) for run in tqdm(runs, label, unit="curve", disable=not progress))
 
 
 def estimate(
@@ -101,17 +60,31 @@ def estimate(
     folder: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> Estimate:
-    """Algorithm 1 on a marked `model`, for each attack, learning rate and seed.
+    """Estimates how many bits of a mark survive, by Algorithm 1 for each attack, learning rate and seed.
 
-    The attacker holds a share of `data`, and drops are measured on `test_data`. `vote` and `align_to` are the
-    verifier's, as in `verify`. With a `folder`, a second call resumes.
+    Args:
+        model: The marked model.
+        key: Its key.
+        data: Labelled data, of which each attacker holds a share.
+        test_data: Labelled data on which drops in accuracy are measured.
+        attacks: Their names.
+        seeds: How many attackers try each attack that trains.
+        learning_rates: In place of each attack's own sweep.
+        settings: The attackers' budget.
+        vote: How the verifier reads, as in `verify`.
+        align_to: The clean model, as in `verify`. It also gives the mark's cost, F(L).
+        folder: Keeps each finished curve, so that a second call resumes.
+        progress: Whether to show a progress bar.
     """
     settings, place = settings or AttackSettings(), None if folder is None else local_path(folder)
     runs = plan_runs(attacks, range(seeds), learning_rates)
-    trial = Trial(model, key, data, test_data, settings, vote, align_to)
+    reader = Reader(key, vote, align_to)
+    reader.first_copy(model)  # It refuses a model that the key does not fit, before any long work.
+    data.require_labels(model.count_classes(data.sample))
+    trial = Trial(model, key.scheme, key.message, data, test_data, settings, key.noise(vote), key.rounds, reader)
     if place:
         inputs = {"model": model.fingerprint(), "key": key.commitment, "vote": vote, "alignment": bool(align_to)}
         claim_folder(place, inputs | {"data": [data.fingerprint(), test_data.fingerprint()]} | vars(settings))
-    curves = trial.curves(runs, place, progress)
+    curves = follow_runs(trial, runs, place, progress)
     fidelity = None if align_to is None else paired_drop(test_data.right(align_to), trial.right)[0]
     return Estimate(key.site.length, 8 * len(key.identity), curves, fidelity)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from capacity_jax.classifiers.classifier import Classifier, named_leaves
-from capacity_jax.classifiers.wiring import Wiring, neuron_rows, reorder
+from capacity_jax.models.classifier import Classifier, named_leaves
+from capacity_jax.models.wiring import Wiring, neuron_rows, reorder
 
 _RESCALING_ROUNDS = 4
 

@@ -15,13 +15,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from capacity_jax.classifiers.classifier import Classifier
-from capacity_jax.classifiers.data import Data
-from capacity_jax.classifiers.wiring import trace_wiring
+from capacity_jax.models.classifier import Classifier
+from capacity_jax.models.data import Data
+from capacity_jax.models.wiring import trace_wiring
+from capacity_jax.mrov.generator import KeyGenerator, fit_generator
+from capacity_jax.mrov.voting import Noise, WeightNoise
 from capacity_jax.ownership import key_file
 from capacity_jax.ownership.identity import as_identity, encode_identity, shortest_message, show
-from capacity_jax.rounds.generator import KeyGenerator, fit_generator
-from capacity_jax.rounds.voting import Noise, WeightNoise
 from capacity_jax.schemes.base import SCHEMES, Layer, Request, Scheme, Site
 from capacity_jax.settings import GeneratorSettings, Rounds
 from watermark_common.io.files import local_path

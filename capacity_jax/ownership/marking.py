@@ -5,10 +5,10 @@ import functools
 import numpy as np
 import optax
 
-from capacity_jax.classifiers.classifier import Classifier
-from capacity_jax.classifiers.data import Data
-from capacity_jax.classifiers.wiring import trace_wiring
 from capacity_jax.embedding import embed_bits
+from capacity_jax.models.classifier import Classifier
+from capacity_jax.models.data import Data
+from capacity_jax.models.wiring import trace_wiring
 from capacity_jax.ownership.key import Key
 from capacity_jax.ownership.reading import check_classes
 from capacity_jax.settings import EmbedSettings

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capacity_jax.classifiers.classifier import Classifier, named_leaves
-from capacity_jax.classifiers.wiring import Wiring, trace_wiring
+from capacity_jax.models.classifier import Classifier, named_leaves
+from capacity_jax.models.wiring import Wiring, trace_wiring
+from capacity_jax.mrov.voting import read_signs
 from capacity_jax.ownership.alignment import align
 from capacity_jax.ownership.candidates import Leaves, Shapes, dequantise, find_copies, runnable_parts, shared_start
 from capacity_jax.ownership.key import Key
-from capacity_jax.rounds.voting import read_signs
 from capacity_jax.schemes import Scheme
 from capacity_jax.settings import Rounds
 

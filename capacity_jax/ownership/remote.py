@@ -12,13 +12,14 @@ import jax
 import numpy as np
 from PIL import Image
 
-from capacity_jax.classifiers.classifier import batch_size_for, in_batches
+from capacity_jax.models.classifier import batch_size_for
+from capacity_jax.mrov.generator import KeyGenerator
+from capacity_jax.mrov.voting import majority
 from capacity_jax.ownership.key import Key
-from capacity_jax.rounds.generator import KeyGenerator
-from capacity_jax.rounds.voting import majority
 from capacity_jax.schemes.base import UNANSWERED, top_answers
 from capacity_jax.schemes.triggers import TriggerScheme
 from capacity_jax.settings import Rounds
+from watermark_common.batching import in_batches
 from watermark_common.io.files import local_path, new_folder
 from watermark_common.io.tables import read_table
 from watermark_common.keys import derive

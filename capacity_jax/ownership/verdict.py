@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from capacity_jax.classifiers.classifier import Classifier
+from capacity_jax.models.classifier import Classifier
+from capacity_jax.mrov.voting import WeightNoise, round_logits
 from capacity_jax.ownership.candidates import dequantise
 from capacity_jax.ownership.identity import as_identity, decode_identity, show
 from capacity_jax.ownership.key import Key
 from capacity_jax.ownership.key_file import parse_commitment
 from capacity_jax.ownership.reading import Reader
 from capacity_jax.ownership.remote import ask, read_answers, read_labels
-from capacity_jax.rounds.voting import WeightNoise, round_logits
 from capacity_jax.settings import SIGNIFICANCE, WEAKEST_SIGNIFICANCE, Rounds
 from capacity_jax.theory import certified_radii, p_value
 from watermark_common.io.files import local_path

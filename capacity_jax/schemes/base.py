@@ -14,8 +14,9 @@ import numpy as np
 import optax
 from flax import struct
 
-from capacity_jax.classifiers.classifier import Classifier, Kernels, batch_size_for, in_batches
-from capacity_jax.classifiers.data import Data
+from capacity_jax.models.classifier import Classifier, Kernels, batch_size_for
+from capacity_jax.models.data import Data
+from watermark_common.batching import in_batches
 
 SCHEMES: dict[str, type["Scheme"]] = {}
 UNANSWERED = -1

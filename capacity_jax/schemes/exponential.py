@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from capacity_jax.classifiers.classifier import Kernels
+from capacity_jax.models.classifier import Kernels
 from capacity_jax.schemes.base import Request
 from capacity_jax.schemes.triggers import TriggerScheme, secret_examples
 

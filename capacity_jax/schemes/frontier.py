@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from capacity_jax.classifiers.classifier import Classifier, batch_size_for, in_batches, to_floats
+from capacity_jax.models.classifier import Classifier, batch_size_for, to_floats
 from capacity_jax.schemes.base import Request
 from capacity_jax.schemes.triggers import TriggerScheme, secret_examples
+from watermark_common.batching import in_batches
 
 _CANDIDATES_PER_TRIGGER = 4
 _STEPS_IN_LEVELS = 3, 1, 6, 12, 24, 48  # The usual 0.01 first; the others fill a half that it leaves short.

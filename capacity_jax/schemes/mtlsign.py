@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from capacity_jax.classifiers.classifier import Classifier, Kernels
+from capacity_jax.models.classifier import Classifier, Kernels
 from capacity_jax.schemes.base import Layer, Request, Site, binary_logits
 from capacity_jax.schemes.triggers import TriggerScheme, colour_blocks, picture_shape
 from watermark_common.keys import derive_normal

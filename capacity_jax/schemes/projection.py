@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from capacity_jax.classifiers.classifier import Classifier
+from capacity_jax.models.classifier import Classifier
 from capacity_jax.schemes.base import Layer, Request, Scheme, Site, binary_logits
 from watermark_common.keys import derive_normal
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from capacity_jax.classifiers.classifier import Classifier, to_floats
+from capacity_jax.models.classifier import Classifier, to_floats
 from capacity_jax.schemes.base import Request, Scheme, Site, count_units
 from watermark_common.keys import derive, derive_uniform
 

@@ -12,13 +12,13 @@ import numpy as np
 from hiwl_jax.metrics.inception import Inception, load_inception_params
 from hiwl_jax.metrics.lpips import Lpips, load_lpips_params
 from hiwl_jax.networks.base import Params
+from watermark_common.batching import in_batches
 
 _CHUNK = 8
 
 
 def _each(function: Callable[..., Any], *images: np.ndarray) -> np.ndarray:
-    starts = range(0, len(images[0]), _CHUNK)
-    return np.concatenate([function(*(batch[start : start + _CHUNK] / 255 for batch in images)) for start in starts])
+    return in_batches(lambda rows: function(*(batch[rows] / 255 for batch in images)), len(images[0]), _CHUNK)
 
 
 def psnr(covers: np.ndarray, marked: np.ndarray) -> float:

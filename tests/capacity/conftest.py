@@ -4,8 +4,8 @@ import flax.linen as nn
 import pytest
 
 from capacity_jax import EmbedSettings, GeneratorSettings, embed, keygen
-from capacity_jax.classifiers.training import train_classifier
 from capacity_jax.demo import load_digits, train_on_digits
+from capacity_jax.models.training import train_classifier
 from capacity_jax.settings import TrainingSettings
 
 

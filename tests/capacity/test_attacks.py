@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from capacity_jax import AttackSettings, Classifier, EmbedSettings, Estimate, embed, estimate, keygen, verify
+from capacity_jax.algorithm_1 import Curve, Point
 from capacity_jax.attacks import ATTACKS
 from capacity_jax.attacks.base import Attack
 from capacity_jax.attacks.cheapest_bits import cheapest_answers
 from capacity_jax.attacks.quantisation import quantised
 from capacity_jax.attacks.weight_pruning import without_weights
-from capacity_jax.classifiers.pruning import Neurons
-from capacity_jax.classifiers.wiring import trace_wiring
-from capacity_jax.estimation.curves import Curve, Point
 from capacity_jax.estimation.report import record, table
-from capacity_jax.tuning import Tuner, rates
+from capacity_jax.models.neurons import Neurons
+from capacity_jax.models.wiring import trace_wiring
+from capacity_jax.tuning import Objective, rates, tune
 
 SHORT = AttackSettings(steps=60)
 
@@ -44,7 +44,7 @@ def test_the_cheapest_answers_beat_all_others_that_flip_as_many_bits(owned):
 @pytest.mark.parametrize("scheme", ["uchida", "content"])
 def test_an_identity_survives_fine_tuning_and_pruning(scheme, owned, digits):
     key, marked = owned(scheme, "auto")
-    *_, tuned = map(Tuner(marked, digits, 64, np.random.default_rng(0)).step, rates(0.001, 100))
+    *_, tuned = tune(Objective(marked), digits, rates(0.001, 100), 64, np.random.default_rng(0))
     neurons = Neurons.of(marked, trace_wiring(marked, digits.sample))
     for stolen in (tuned, without_weights(marked, 0.3), neurons.prune(marked, 0.3)):
         assert verify(key, stolen, key.commitment).recovered == key.identity
@@ -62,18 +62,26 @@ def test_every_attack_runs_and_those_with_the_key_erase_the_mark(scheme, owned, 
     assert (permutation.capacity(0) == 128) == key.scheme.black_box
 
 
-def test_an_attacker_who_adapts_takes_away_the_votes_gain(owned, digits, test_digits):
-    key, marked = owned("uchida")
-    options = {"attacks": ["cheapest-bits"], "seeds": 1, "learning_rates": [0.001], "settings": SHORT}
-    assert estimate(marked, key, digits, test_digits, vote="weights", **options).capacity(0.01) <= 1
+def test_an_attacker_who_adapts_takes_away_the_votes_gain(clean, digits, test_digits):
+    """The fixed attacker stops just past the boundary, and the noise of a few rounds votes many of those bits back."""
+    key = keygen(clean, digits, "Zoë", "uchida", length=128, noise=6, rounds=5, secret=bytes(32))
+    marked = embed(clean, key, digits)
+
+    def error_rate(vote, adaptive):
+        settings = AttackSettings(steps=1, adaptive=adaptive)
+        options = {"attacks": ["cheapest-bits"], "seeds": 1, "learning_rates": [0.001], "settings": settings}
+        return estimate(marked, key, digits, test_digits, vote=vote, **options).points[-1].error_rate
+
+    plain, fixed, adapting = error_rate("none", False), error_rate("weights", False), error_rate("weights", True)
+    assert fixed < plain - 0.05
+    assert adapting > plain - 0.02
 
 
 def test_an_estimate_resumes_only_the_same_job(owned, digits, test_digits, tmp_path, monkeypatch):
     key, marked = owned("content")
     options = {"attacks": ["fine-tuning"], "learning_rates": [0.03], "folder": tmp_path, "settings": SHORT}
     first = estimate(marked, key, digits, test_digits, seeds=2, **options)
-    low, high = first.spread(0.1).interval
-    assert low <= first.spread(0.1).mean <= high
+    assert first.curves[0].points != first.curves[1].points
     monkeypatch.setitem(ATTACKS, "fine-tuning", Attack(None, (1,)))
     assert estimate(marked, key, digits, test_digits, seeds=2, **options) == first
     with pytest.raises(ValueError, match="another data"):

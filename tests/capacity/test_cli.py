@@ -8,7 +8,7 @@ import orbax.checkpoint as ocp
 import pytest
 from PIL import Image
 
-from capacity_jax import Classifier, Key, load_model, save_model
+from capacity_jax import Classifier, Key, SmallResNet, load_model, save_model
 from capacity_jax.cli import main
 
 MODEL = "--model their_model:network --data train.npz"
@@ -99,3 +99,11 @@ def test_the_demo_catches_the_thief_and_clears_the_innocent(capacity):
     assert status == 0
     assert output.index("The identity decodes exactly") < output.index("No mark of")
     assert Path("output/capacity-demo/capacity.png").exists()
+
+
+def test_train_saves_a_checkpoint_that_is_as_accurate_as_it_says(capacity, test_digits):
+    line = "train --data train.npz --test-data test.npz --output run --network tiny --epochs 4 --shift 0 --no-mirror"
+    status, output, _ = capacity(line)
+    accuracy = test_digits.right(load_model("run", SmallResNet(widths=(8, 16)))).mean()
+    assert (status, output) == (0, f"Test accuracy is {accuracy:.2%}.\n")
+    assert accuracy > 0.2

@@ -12,8 +12,8 @@ from scipy import stats
 
 from capacity_jax import Classifier, EmbedSettings, Key, embed, export_triggers, keygen, verify
 from capacity_jax.attacks.permutation import negated, permuted
-from capacity_jax.classifiers.wiring import trace_wiring
 from capacity_jax.demo import train_on_digits
+from capacity_jax.models.wiring import trace_wiring
 from capacity_jax.ownership.identity import decode_identity, encode_identity, shortest_message
 from capacity_jax.schemes import SCHEMES
 

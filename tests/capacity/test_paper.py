@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from capacity_jax.reproduction.catalogue import EXPERIMENTS
-from capacity_jax.reproduction.presets import PRESETS
-from capacity_jax.reproduction.study import Condition, Study
+from experiments.capacity.catalogue import EXPERIMENTS
+from experiments.capacity.presets import PRESETS
+from experiments.capacity.study import Condition, Study
 from experiments.results import draw_result
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")

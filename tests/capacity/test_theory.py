@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from capacity_jax import AttackSettings, Estimate, capacity_bound, plan_length
-from capacity_jax.estimation.curves import Curve, Point, paired_drop, run_algorithm_1
+from capacity_jax.algorithm_1 import Curve, Point, paired_drop, run_algorithm_1
 from capacity_jax.theory import certified_radii, entropy, minimal_length, p_value
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -87,7 +87,7 @@ def test_algorithm_1_stops_an_endless_attack_and_says_why(models, steps, spaced)
 def test_theorem_1_capacity_is_bounded_and_falls_with_the_drop_and_with_more_attacks(first, second, low, rise):
     both = Estimate(256, 64, (Curve("a", 1, 0, *follow(first)), Curve("b", 1, 1, *follow(second))))
     assert 0 <= both.capacity(low + rise) <= both.capacity(low) <= both.under(["a"]).capacity(low) <= 256
-    assert both.capacity(low) <= both.spread(low).mean + 1e-9
+    assert both.capacity(low) <= both.over_seeds(low).mean + 1e-9
 
 
 def test_a_curve_is_a_step_function_that_counts_negative_drops_and_admits_what_it_did_not_reach():
@@ -102,3 +102,11 @@ def test_the_drop_has_a_paired_standard_error():
     before, after = np.random.default_rng(0).random((2, 500)) < 0.8
     differences = before.astype(float) - after
     assert paired_drop(before, after) == pytest.approx((differences.mean(), stats.sem(differences)))
+
+
+def test_the_interval_over_seeds_is_students():
+    rates = 0.10, 0.11, 0.13
+    curves = tuple(Curve("a", 1, seed, [Point(1, rate, 0, 0)], "step limit") for seed, rate in enumerate(rates))
+    each = capacity_bound(rates, 256)
+    mean, interval = Estimate(256, 64, curves).over_seeds(0)
+    assert (mean, *interval) == pytest.approx((each.mean(), *stats.t.interval(0.95, 2, each.mean(), stats.sem(each))))

@@ -1,0 +1,97 @@
+"""Ĉ(δ, L): the capacity that Algorithm 1's curves show. Drops are fractions: 0.01 is one point of accuracy."""
+
+import dataclasses
+import math
+from collections.abc import Collection
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from capacity_jax.algorithm_1 import Curve, Point
+from capacity_jax.theory import capacity_bound
+
+
+class MeanOverSeeds(NamedTuple):
+    """A mean over seeds and its 95% interval, which is None for one seed."""
+
+    mean: float
+    interval: tuple[float, float] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    """Upper bounds on one mark's capacity, under the attacks that were run. `fidelity` is F(L), where it is known.
+
+    They are upper bounds (Theorem 4) because an attack that was not run may do more harm.
+
+    >>> points = [Point(0, 0.0, 0.0, 0.0), Point(9, 0.11, 0.02, 0.003)]
+    >>> found = Estimate(256, 64, (Curve("pruning", None, None, points, "step limit"),))
+    >>> round(found.capacity(0.01)), round(found.capacity(0.02))
+    (256, 128)
+    """
+
+    length: int
+    identity_bits: int
+    curves: tuple[Curve, ...]
+    fidelity: float | None = None
+
+    @property
+    def attacks(self) -> list[str]:
+        """Those that could be applied."""
+        return list(dict.fromkeys(curve.attack for curve in self.curves if curve.points))
+
+    @property
+    def not_applied(self) -> dict[str, str]:
+        """Why each of the others could not."""
+        return {curve.attack: curve.reason for curve in self.curves if curve.attack not in self.attacks}
+
+    @property
+    def points(self) -> list[Point]:
+        return [point for curve in self.curves for point in curve.points]
+
+    def under(self, attacks: Collection[str]) -> Self:
+        return dataclasses.replace(self, curves=tuple(curve for curve in self.curves if curve.attack in attacks))
+
+    def capacity(self, drop: float) -> float:
+        """Ĉ(δ, L), from the worst error rate among all points that cost at most `drop`. Nothing is interpolated."""
+        if not drop >= 0:
+            raise ValueError(f"The drop is {drop}; expected 0 or more.")
+        if not self.points:
+            raise ValueError("No attack could be applied, so nothing is known of the capacity.")
+        return float(capacity_bound(max(point.error_rate for point in self.points if point.drop <= drop), self.length))
+
+    def staircase(self) -> tuple[np.ndarray, np.ndarray]:
+        """The drops at which `capacity` steps down, from 0 to the largest that was measured, and its values there."""
+        drops = np.unique(np.clip([point.drop for point in self.points], 0, None))
+        capacities = np.array([self.capacity(drop) for drop in drops])
+        corners = (np.diff(capacities, prepend=np.inf) < 0) | (drops == drops[-1])
+        return drops[corners], capacities[corners]
+
+    def over_seeds(self, drop: float) -> MeanOverSeeds:
+        """How `capacity` varies from one attacker to the next."""
+        seeds = {curve.seed for curve in self.curves if curve.points} - {None} or {None}
+        each = [tuple(curve for curve in self.curves if curve.seed in (seed, None)) for seed in seeds]
+        values = [dataclasses.replace(self, curves=curves).capacity(drop) for curves in each]
+        mean = float(np.mean(values))
+        if len(values) < 2:
+            return MeanOverSeeds(mean, None)
+        reach = float(special.stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / math.sqrt(len(values)))
+        return MeanOverSeeds(mean, (max(mean - reach, 0), min(mean + reach, self.length)))
+
+    def cheapest_break(self) -> Point | None:
+        """The point of least drop that leaves no more than the identity's bits, if any does."""
+        broken = (each for each in self.points if capacity_bound(each.error_rate, self.length) <= self.identity_bits)
+        return min(broken, key=lambda point: point.drop, default=None)
+
+    @property
+    def robustness(self) -> float:
+        """The drop at which the mark breaks. If it never did, the drop up to which *every* attacker was followed."""
+        if (broken := self.cheapest_break()) is not None:
+            return max(broken.drop, 0)
+        reached: dict[tuple[str, int | None], float] = {}
+        for curve in self.curves:
+            if curve.stop not in ("complete", "not applied"):
+                attacker = curve.attack, curve.seed
+                reached[attacker] = max(reached.get(attacker, 0), *(point.drop for point in curve.points))
+        return min(reached.values(), default=0)

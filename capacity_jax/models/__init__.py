@@ -1,0 +1,1 @@
+"""Any model: its weights and code, its data and wiring, and the reference networks with their training."""

@@ -1,1 +1,0 @@
-"""Verification in many rounds: MROV and MROV-V."""

@@ -1,0 +1,104 @@
+"""The grid behind every table: schemes, lengths and repeats, each attacked under several conditions."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from capacity_jax.algorithm_1 import Curve, Trial, paired_drop
+from capacity_jax.estimation.capacity import Estimate
+from capacity_jax.estimation.running import follow_runs, plan_runs
+from capacity_jax.models.classifier import Classifier
+from capacity_jax.models.data import Data
+from capacity_jax.models.networks import NETWORKS
+from capacity_jax.models.training import train_classifier
+from capacity_jax.settings import TrainingSettings
+from experiments.capacity.marks import Cell, Marks
+from experiments.capacity.presets import EXTENT, StudySettings
+from experiments.ledger import Ledger
+
+
+class Condition(NamedTuple):
+    """An attacker, and how the owner marks and reads. `generator` is whose G perturbs the key, if any does."""
+
+    attack: str = "adversarial-overwriting"
+    data_share: float = 0.1
+    generator: Literal["paper", "ours"] | None = None
+    smoothed: bool = False
+    adaptive: bool = False
+
+    def __str__(self) -> str:
+        vote = f"-v{1 + self.smoothed}-{self.generator}-{'adapting' if self.adaptive else 'fixed'}"
+        return f"{self.attack}-{self.data_share}{vote if self.generator else ''}"
+
+
+class Study:
+    """Measures what is asked for, unless `folder` has it already."""
+
+    def __init__(self, settings: StudySettings, data: Data, test: Data, folder: Path) -> None:
+        self.settings, self._data = settings, data
+        self._test = test.draw(settings.test_examples, np.random.default_rng(0))
+        shared = {name: value for name, value in dataclasses.asdict(settings).items() if name not in EXTENT}
+        self.ledger = Ledger(folder, shared | {"data": [data.fingerprint(), test.fingerprint()]})
+        self._marks = functools.lru_cache(maxsize=1)(self._marks_of)
+
+    @functools.cached_property
+    def _clean(self) -> Classifier:
+        network = NETWORKS[self.settings.network](self._data.count_classes())
+        training = TrainingSettings(epochs=self.settings.epochs)
+        return train_classifier(network, self._data, training, self.ledger.folder / "classifier", progress=True)
+
+    @functools.cached_property
+    def _clean_right(self) -> np.ndarray:
+        return self._test.right(self._clean)
+
+    def accuracy(self) -> float:
+        return self.ledger.keep("classifier", lambda: float(self._clean_right.mean()))
+
+    def cells(self) -> list[Cell]:
+        settings = self.settings
+        grid = itertools.product(range(settings.repeats), settings.scheme_names, settings.message_lengths)
+        return [Cell(scheme, length, repeat) for repeat, scheme, length in grid]
+
+    def _marks_of(self, cell: Cell) -> Marks:
+        return Marks(cell, self._clean, self._data, self.settings, self.ledger.folder / str(cell))
+
+    def _attack(self, cell: Cell, condition: Condition) -> dict[str, Any]:
+        marks = self._marks(cell)
+        mark = marks.smoothed if condition.smoothed else marks.plain
+        key, settings = marks.committed, self.settings.attack(condition.data_share, condition.adaptive)
+        noise = marks.generator if condition.generator == "paper" else key.generator if condition.generator else None
+        trial = Trial(*mark, key.message, self._data, self._test, settings, noise, key.rounds)
+        curves = follow_runs(trial, plan_runs([condition.attack], [cell.repeat], self.settings.rates))
+        return {
+            "fidelity": paired_drop(self._clean_right, trial.right)[0],
+            "unmarked_error_rate": trial.error_rate(self._clean),
+            "curves": [curve.to_json() for curve in curves],
+        }
+
+    def outcome(self, cell: Cell, condition: Condition) -> dict[str, Any]:
+        return self.ledger.keep(f"{cell}/{condition}", lambda: self._attack(cell, condition))
+
+    def estimate(self, cell: Cell, condition: Condition) -> Estimate:
+        outcome = self.outcome(cell, condition)
+        curves = tuple(map(Curve.from_json, outcome["curves"]))
+        return Estimate(cell.length, self.settings.identity_bits, curves, outcome["fidelity"])
+
+    def run(self, conditions: Iterable[Condition], job: int = 0, jobs: int = 1) -> None:
+        """Measures this job's share of the cells. Shares differ by at most one cell, and mix short and long ones."""
+        if not 0 <= job < jobs:
+            raise ValueError(f"job is {job}; expected 0 to {jobs - 1}.")
+        if jobs > 1 and not self.ledger.has("classifier"):
+            raise ValueError("The jobs of an array share one classifier; train it first, with --experiment=classifier.")
+        self.accuracy()
+        cells = self.cells()
+        by_length = sorted(cells, key=lambda cell: cell.length)[job::jobs]
+        parts = list(itertools.product([cell for cell in cells if cell in by_length], dict.fromkeys(conditions)))
+        for cell, condition in tqdm(parts, "attacking", unit="condition"):
+            self.outcome(cell, condition)
+        self.ledger.settle()
