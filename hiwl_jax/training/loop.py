@@ -1,44 +1,29 @@
-"""The training loop: data in, checkpoints and a metrics log out."""
+"""Training a picture model: sets up both stages as one job for the shared training loop."""
 
-import contextlib
 import dataclasses
 import functools
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from hiwl_jax.metrics.lpips import load_lpips_params
 from hiwl_jax.model import Model, checkpoint_settings
-from hiwl_jax.networks import NetworkConfig, build_network
+from hiwl_jax.networks import Network, NetworkConfig, build_network
 from hiwl_jax.networks.base import Params
 from hiwl_jax.training.config import TrainingConfig
 from hiwl_jax.training.data import Source, load_batch, prefetch
-from hiwl_jax.training.step import State, compile_step, initial_state, make_batch
+from hiwl_jax.training.step import Batch, State, compile_step, initial_state, make_batch
 from watermark_common.io.files import local_path
-from watermark_common.settings import refuse_changes
-from watermark_common.training import checkpoints, cluster
-from watermark_common.training.metrics import MetricsLog
+from watermark_common.training import cluster
+from watermark_common.training.loop import Job, run_job
 
 _STEPS_PER_LOG_LINE = 50
 
 
-def _resume(folder: Path, settings: dict[str, Any], fresh: State) -> tuple[int, State]:
-    step = checkpoints.latest_step(folder)
-    if step is None:
-        return 0, fresh
-    saved = checkpoints.restore_settings(folder)
-    if "training" not in saved:
-        raise ValueError(f"{folder} holds a finished model, not a training run; train into a new folder.")
-    refuse_changes(folder, saved["network"] | saved["training"], settings["network"] | settings["training"])
-    rest = checkpoints.restore_tree(folder, "trainer", fresh._replace(params=None))
-    return step, rest._replace(params=checkpoints.restore_tree(folder, "params", fresh.params))
-
-
 def _inherit(trained: Params, fresh: Params) -> Params:
-    """The trained weights. A tiled model may drop its last carriers, which are the pilots first."""
+    """The trained weights, fitted to a new network. A tiled model may drop its last carriers: its pilots."""
     trained = jax.tree.map(np.asarray, trained)
     if "carriers" in trained["params"] and "carriers" in fresh["params"]:
         carriers = trained["params"]["carriers"]
@@ -46,6 +31,16 @@ def _inherit(trained: Params, fresh: Params) -> Params:
     if jax.tree.map(np.shape, trained) != jax.tree.map(np.shape, fresh):
         raise ValueError("The model to start from has weights of other shapes; expected the same network settings.")
     return trained
+
+
+def _batches(network: Network, config: TrainingConfig, source: Source, first: int) -> Iterator[Batch]:
+    """This host's share of each batch from step `first` on."""
+    load = functools.partial(load_batch, source, network.config, config, share=cluster.host_share(config.batch_size))
+    for step, crops in enumerate(prefetch(load, range(first, config.steps)), first):
+        batch = make_batch(network, config, step, *crops)
+        if jax.process_count() > 1:
+            batch = jax.tree.map(lambda leaf: leaf[cluster.host_share(len(leaf))], batch)
+        yield batch
 
 
 def train(
@@ -57,10 +52,19 @@ def train(
     checkpoint_every: int = 500,
     start_from: Model | None = None,
 ) -> Model:
-    """Runs both stages on all devices of all hosts, resuming from the last checkpoint in `folder` if it has one.
+    """Trains an encoder and decoder through stage 1 (Eq. 6) and stage 2 (Eq. 9), on all devices of all hosts.
 
-    Raises FloatingPointError on a non-finite loss, and leaves the last good checkpoint in place. On SIGTERM it saves
-    one and raises SystemExit.
+    Args:
+        network_config: The networks to train.
+        config: The steps, losses and distortions.
+        source: The pictures to take crops from.
+        folder: Gets the checkpoints and the log. If it has a checkpoint, the run resumes from there.
+        checkpoint_every: Steps between checkpoints.
+        start_from: A model to fine-tune, in place of random weights.
+
+    Raises:
+        FloatingPointError: The loss became non-finite. The last good checkpoint stays.
+        SystemExit: A host had SIGTERM. A checkpoint is saved first.
     """
     if config.patch_size > network_config.image_size:
         raise ValueError(
@@ -77,39 +81,17 @@ def train(
     state = initial_state(network, unstaged)
     if start_from is not None:
         state = state._replace(params=_inherit(start_from.params, state.params))
-    first, state = _resume(folder, settings, state)
-    state, lpips_params = compiled.place((state, load_lpips_params() if config.lpips_weight else None))
-    load = functools.partial(load_batch, source, network_config, config, share=cluster.host_share(config.batch_size))
-    recent, batches = [], prefetch(load, range(first, config.steps))
-    with (
-        cluster.termination() as is_ending,
-        contextlib.closing(MetricsLog(folder, first)) as log,
-        tqdm(batches, total=config.steps, initial=first, unit="step", mininterval=1) as progress,
-    ):
-        for done, crops in enumerate(progress, first + 1):
-            batch = make_batch(network, config, done - 1, *crops)
-            if jax.process_count() > 1:
-                batch = jax.tree.map(lambda leaf: leaf[cluster.host_share(len(leaf))], batch)
-            state, metrics = compiled.run(state, batch, lpips_params)
-            recent.append(metrics)
-            saving = (ending := is_ending(done)) or done % checkpoint_every == 0 or done == config.steps
-            # Metrics are fetched only here, so that the device never waits for the host in between.
-            if not (saving or done % _STEPS_PER_LOG_LINE == 0 or done == config.stage1_steps):
-                continue
-            means = jax.tree.map(lambda *values: float(np.mean(values)), *compiled.fetch(recent))
-            snapshot = compiled.fetch(state) if saving else None
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((means, snapshot))):
-                kept = checkpoints.latest_step(folder)
-                raise FloatingPointError(
-                    f"The loss became non-finite by step {done}; "
-                    f"{f'step {kept} is kept' if kept else 'nothing was saved'}. Try a lower learning_rate."
-                )
-            stage = 1 if done <= config.stage1_steps else 2
-            log.write(done, {"stage": stage} | means)
-            progress.set_postfix(stage=stage, loss=f"{means['loss']:.4f}", accuracy=f"{means['accuracy']:.2%}")
-            recent = []
-            if snapshot is not None:
-                checkpoints.save(folder, done, settings, params=snapshot.params, trainer=snapshot._replace(params=None))
-            if ending:
-                raise cluster.exit_as_terminated()
-    return Model(network_config, compiled.fetch(state.params))
+    job = Job[State](
+        step=compiled,
+        batches=functools.partial(_batches, network, config, source),
+        steps=config.steps,
+        settings=settings,
+        defaults=dataclasses.asdict(NetworkConfig()) | dataclasses.asdict(TrainingConfig()),
+        split=lambda state: (state.params, state._replace(params=None)),
+        join=lambda params, rest: rest._replace(params=params),
+        save_every=checkpoint_every,
+        logs_after=lambda step: step % _STEPS_PER_LOG_LINE == 0 or step == config.stage1_steps,
+        labels=lambda step: {"stage": 1 if step <= config.stage1_steps else 2},
+        constants=(load_lpips_params() if config.lpips_weight else None,),
+    )
+    return Model(network_config, run_job(job, state, folder).params)
