@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -16,12 +15,11 @@ from hiwl_jax.networks.base import Params
 from hiwl_jax.pixels import as_images, describe
 from hiwl_jax.search.scanner import Scanner
 from hiwl_jax.search.search import Sighting, search
+from hiwl_jax.shipped import read_shipped, shipped_names
 from watermark_common.batching import in_batches
 from watermark_common.io.files import local_path
 from watermark_common.threads import thread_map
-from watermark_common.training import checkpoints
 
-_SHIPPED = Path(__file__).parent / "weights"
 _FORMAT, _VERSION = "hiwl-model", 1
 _SMALLEST_SIDE = 16
 _CHUNK = 8
@@ -107,6 +105,8 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the weights, without the training state, as an Orbax checkpoint that `load` opens."""
+        from watermark_common.training import checkpoints  # Orbax is slow to import.
+
         checkpoints.refuse_existing(folder := local_path(folder))
         checkpoints.save(folder, 0, checkpoint_settings(self.config), params=self.params)
 
@@ -124,9 +124,13 @@ def checkpoint_settings(config: NetworkConfig) -> dict[str, Any]:
 
 def load(name: str | os.PathLike[str] = "hiwl-128") -> Model:
     """Opens a shipped model by name, or the latest step in a folder that training or `Model.save` wrote."""
-    shipped = sorted(path.name for path in _SHIPPED.iterdir() if path.is_dir())
-    folder = _SHIPPED / name if name in shipped else local_path(name)
-    if not folder.is_dir():
+    if name in (shipped := shipped_names()):  # The tests check these, so the checks below need not slow every start.
+        settings, params = read_shipped(str(name))
+        return Model(NetworkConfig(**settings["network"]), params)
+
+    from watermark_common.training import checkpoints  # Orbax is slow to import.
+
+    if not (folder := local_path(name)).is_dir():
         raise FileNotFoundError(f"Got {str(name)!r}; expected a checkpoint folder or one of: {', '.join(shipped)}.")
     settings = checkpoints.restore_settings(folder)
     found = settings.get("format"), settings.get("version")
@@ -140,8 +144,6 @@ def load(name: str | os.PathLike[str] = "hiwl-128") -> Model:
         raise ValueError(f"{folder} has settings that this release cannot read: {error}") from error
 
     params = checkpoints.restore_tree(folder, "params")
-    if name in shipped:  # The tests check these, and tracing the network would slow every start.
-        return Model(config, params)
     expected = jax.eval_shape(build_network(config).initial_params, jax.random.key(0))
     if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, expected):
         raise ValueError(f"{folder} has weights of other shapes than its settings give; expected those of {config}.")
