@@ -26,6 +26,7 @@ lint: $(VENV)/.installed
 benchmark: $(VENV)/.installed
 	$(BIN)/python benchmarks/hiwl_128.py
 	$(BIN)/python benchmarks/files.py
+	$(BIN)/python benchmarks/commands.py
 
 output/demo.key: | $(VENV)/.installed
 	$(BIN)/hiwl keygen $@

@@ -7,7 +7,6 @@ import contextlib
 import io
 import itertools
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,49 +15,19 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from absl import flags
 from PIL import Image, ImageOps
-from skimage import data
+from sample_folders import fresh_output, load_photos, make_folder
 from timing import milliseconds
 
 import hiwl_jax
 from experiments.launch import launch
 from hiwl_jax import cli
-from watermark_common.io.images import list_images, read_image
+from watermark_common.cli.process import keep_freed_memory
 from watermark_common.threads import count_cores
-
-PHOTOS = flags.DEFINE_string("photos", None, "A folder of pictures, in place of scikit-image's.")
-_GRAIN = 3  # Levels. An enlarged photo would otherwise compress far better than a camera's.
-
-
-def _photos() -> list[np.ndarray]:
-    if PHOTOS.value:
-        return [read_image(path) for path in list_images(Path(PHOTOS.value))[:20]]
-    return [data.astronaut(), data.coffee(), data.chelsea(), data.rocket()]
-
-
-def _make(folder: Path, count: int, size: tuple[int, int], suffix: str = ".jpg") -> Path:
-    photos = _photos()
-    grain = np.random.default_rng(0).normal(0, _GRAIN, (*size[::-1], 1)).astype(np.int16)
-    folder.mkdir()
-    for index in range(count):
-        path = folder / f"{index}{suffix}"
-        if index >= len(photos):
-            shutil.copy(folder / f"{index % len(photos)}{suffix}", path)
-            continue
-        pixels = cv2.resize(photos[index], size, interpolation=cv2.INTER_CUBIC) + grain
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path, quality=90)
-    return folder
-
-
-def _fresh(folder: Path) -> Path:
-    shutil.rmtree(output := folder.with_name("output"), ignore_errors=True)
-    output.mkdir()
-    return output
 
 
 def _pillow(folder: Path) -> None:
-    output = _fresh(folder)
+    output = fresh_output(folder)
     with ThreadPoolExecutor(count_cores()) as pool:
         list(pool.map(lambda path: Image.open(path).save(output / path.name, quality="keep"), folder.iterdir()))
 
@@ -70,7 +39,7 @@ def _hiwl(*arguments: object) -> None:
 
 
 def _embed(folder: Path, *options: str) -> None:
-    _hiwl("embed", folder, "--output", _fresh(folder), "--text", "benchmark", *options)
+    _hiwl("embed", folder, "--output", fresh_output(folder), "--text", "benchmark", *options)
 
 
 def _process(*arguments: object) -> float:
@@ -84,7 +53,7 @@ def _process(*arguments: object) -> float:
 
 def _folders(root: Path) -> None:
     for name, count, size in (("web", 200, (1200, 800)), ("12 MP", 20, (4000, 3000)), ("60 MP", 1, (9500, 6320))):
-        folder = _make(root / name, count, size)
+        folder = make_folder(root / name, count, size)
         pillow = milliseconds(_pillow, folder)
         times = {
             "embed --no-verify": milliseconds(_embed, folder, "--no-verify"),
@@ -93,21 +62,24 @@ def _folders(root: Path) -> None:
         times["read"] = milliseconds(_hiwl, "read", root / "output")
         ratios = "".join(f"   {job} {time / count:.1f} ({time / pillow:.2f}x)" for job, time in times.items())
         print(f"{count} x {name}, ms a file: Pillow {pillow / count:.1f}{ratios}", flush=True)
-    print(f"60 MP: {_process('embed', folder, '--output', _fresh(folder), '--text', 'x'):.0f} MB at the peak")
+    print(f"60 MP: {_process('embed', folder, '--output', fresh_output(folder), '--text', 'x'):.0f} MB at the peak")
 
 
 def _crops(root: Path, suffix: str) -> None:
-    folder, residual = _make(root / suffix[1:], 1000, (128, 128), suffix), hiwl_jax.load().residual(np.arange(64) % 2)
+    folder, residual = (
+        make_folder(root / suffix[1:], 1000, (128, 128), suffix),
+        hiwl_jax.load().residual(np.arange(64) % 2),
+    )
     paths = list(folder.iterdir())
 
     def loop() -> None:
-        output = _fresh(folder)
+        output = fresh_output(folder)
         for path in paths:
             marked = np.rint(np.asarray(Image.open(path)) + residual).clip(0, 255).astype(np.uint8)
             Image.fromarray(marked).save(output / path.name, quality=90)
 
     def ours() -> None:
-        output = _fresh(folder)
+        output = fresh_output(folder)
         hiwl_jax.add_residual_to_files(paths, [output / path.name for path in paths], residual)
 
     theirs, time = milliseconds(loop), milliseconds(ours)
@@ -118,7 +90,7 @@ def _jpeg_changes() -> None:
     marker = hiwl_jax.Watermarker()
     for width, quality in itertools.product((640, 1400), (50, 75, 90)):
         changes = []
-        for photo in map(Image.fromarray, _photos()):
+        for photo in map(Image.fromarray, load_photos()):
             ImageOps.scale(photo, width / photo.width).save(file := io.BytesIO(), "JPEG", quality=quality)
             marked = marker.embed_file(original := file.getvalue(), "benchmark", verify=False).data
             before, after = (np.asarray(Image.open(io.BytesIO(each))) for each in (original, marked))
@@ -127,18 +99,16 @@ def _jpeg_changes() -> None:
 
 
 def main() -> None:
+    keep_freed_memory()  # As `hiwl embed` does in a process of its own.
     _jpeg_changes()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as name:
         _folders(root := Path(name))
         for suffix in (".png", ".jpg"):
             _crops(root, suffix)
-        picture, marked = root / "web/0.jpg", root / "marked.jpg"
-        for command in (["--help"], ["embed", picture, "--output", marked, "--text", "x"], ["read", marked]):
-            print(f"hiwl {command[0]} as a process: {milliseconds(_process, *command, repeats=3):.0f} ms", flush=True)
         for count in (1000, 10_000):
-            folder = _make(root / str(count), count, (480, 320))
-            peak = _process("embed", folder, "--output", _fresh(folder), "--text", "x", "--no-verify")
+            folder = make_folder(root / str(count), count, (480, 320))
+            peak = _process("embed", folder, "--output", fresh_output(folder), "--text", "x", "--no-verify")
             print(f"{count} files: {peak:.0f} MB at the peak", flush=True)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from absl import app, flags, logging
 
-from watermark_common.cli.process import keep_freed_memory
 from watermark_common.cli.terminal import Parser, exit_status
 
 
@@ -42,5 +41,4 @@ def launch(main: Callable[[], int | None]) -> None:
         logging.set_verbosity(logging.ERROR)  # Orbax narrates every save.
         return main() or 0
 
-    keep_freed_memory()
     app.run(lambda arguments: exit_status(lambda: run(arguments)))

@@ -17,7 +17,10 @@ _CACHE_WARNING = r"Error \w+ persistent compilation cache entry for '(.*?)'"
 
 
 def keep_freed_memory() -> None:
-    """XLA and the codecs allocate their buffers anew each time, and glibc would fault every page in again."""
+    """Tells glibc to reuse large freed blocks, where it would return them and fault each page in again.
+
+    That saves a tenth of the time to mark a folder of photos, whose every buffer is such a block.
+    """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
@@ -25,9 +28,8 @@ def keep_freed_memory() -> None:
 
 
 def prepare_process(module: str) -> ModuleType:
-    """Also imports `module`. The collector would spend a tenth of that time on objects that never die."""
+    """Imports a command's module, with the garbage collector off: it would add a tenth to that time."""
     logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax narrates every save.
-    keep_freed_memory()
     gc.disable()
     imported = importlib.import_module(module)
     gc.freeze()
