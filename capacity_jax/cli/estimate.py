@@ -10,6 +10,7 @@ from capacity_jax.ownership.key import Key
 from capacity_jax.settings import AttackSettings, EmbedSettings, GeneratorSettings
 from watermark_common.cli.flags import read_settings
 from watermark_common.cli.terminal import say
+from watermark_common.io.protection import Inputs
 
 
 def estimate(options: argparse.Namespace) -> int:
@@ -17,6 +18,9 @@ def estimate(options: argparse.Namespace) -> int:
         raise ValueError(f"--max-drop is {options.max_drop}; expected a fraction, such as 0.03 for 3 points.")
     if options.lengths and options.align_to:
         raise ValueError("--align-to goes with --key. With --lengths, suspects are always aligned to --checkpoint.")
+    inputs = Inputs([options.key, options.checkpoint, options.align_to, options.data, options.test_data])
+    for name in ("capacity.json", "capacity.png"):
+        inputs.check_output(options.output / name)
     key, model = options.key and Key.load(options.key), load_model(options.checkpoint, options.model)
     data, test = (open_data(source, options, model, key) for source in (options.data, options.test_data))
     shared = {"settings": read_settings(options, AttackSettings), "folder": options.output / "curves", "progress": True}

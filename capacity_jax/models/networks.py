@@ -6,11 +6,28 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 
-def _convolve(x: jax.Array, width: int, size: int, stride: int = 1, *, train: bool, gain: float = 1) -> jax.Array:
-    x = nn.Conv(width, (size, size), stride, use_bias=False)(x)
-    return nn.BatchNorm(not train, momentum=0.9, scale_init=nn.initializers.constant(gain))(x)
+class ReferenceNetwork(nn.Module, kw_only=True):
+    """What the reference networks share, and what training sets on them.
+
+    Attributes:
+        dtype: The type that convolutions and dense layers compute in. By default it is that of their inputs.
+        axis_name: The axis of devices over which BatchNorm takes its statistics.
+    """
+
+    dtype: DTypeLike | None = None
+    axis_name: str | None = None
+
+    @nn.nowrap
+    def _convolve(
+        self, x: jax.Array, width: int, size: int, stride: int = 1, *, train: bool, gain: float = 1
+    ) -> jax.Array:
+        x = nn.Conv(width, (size, size), stride, use_bias=False, dtype=self.dtype)(x)
+        return nn.BatchNorm(
+            not train, momentum=0.9, scale_init=nn.initializers.constant(gain), axis_name=self.axis_name
+        )(x)
 
 
 def _halve(x: jax.Array) -> jax.Array:
@@ -21,7 +38,7 @@ def _halve(x: jax.Array) -> jax.Array:
     return jnp.maximum(rows[:, :, :, 0], rows[:, :, :, 1])
 
 
-class SmallResNet(nn.Module):
+class SmallResNet(ReferenceNetwork):
     """A strided stem, then a convolution and a residual one at each further width. Small enough for a CPU."""
 
     classes: int = 10
@@ -29,22 +46,22 @@ class SmallResNet(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        convolve = functools.partial(_convolve, train=train)
+        convolve = functools.partial(self._convolve, train=train)
         x = nn.relu(convolve(4 * images - 2, self.widths[0], 4, 2))
         for width in self.widths[1:]:
             x = nn.relu(convolve(_halve(x), width, 3))
             x += nn.relu(convolve(x, width, 3))
-        return nn.Dense(self.classes)(x.mean((1, 2)))
+        return nn.Dense(self.classes, dtype=self.dtype)(x.mean((1, 2)))
 
 
-class ResNet50(nn.Module):
+class ResNet50(ReferenceNetwork):
     """ResNet-50 (He et al.) in its CIFAR form: a 3 x 3 stem and no pooling before the first stage."""
 
     classes: int = 10
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        convolve = functools.partial(_convolve, train=train)
+        convolve = functools.partial(self._convolve, train=train)
         x = nn.relu(convolve(4 * images - 2, 64, 3))
         for width, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
             for block in range(blocks):
@@ -52,10 +69,10 @@ class ResNet50(nn.Module):
                 branch = nn.relu(convolve(nn.relu(convolve(x, width, 1)), width, 3, stride))
                 branch = convolve(branch, 4 * width, 1, gain=0.1)
                 x = nn.relu(branch + (convolve(x, 4 * width, 1, stride) if block == 0 else x))
-        return nn.Dense(self.classes)(jnp.mean(x, (1, 2)))
+        return nn.Dense(self.classes, dtype=self.dtype)(jnp.mean(x, (1, 2)))
 
 
-NETWORKS: dict[str, Callable[[int], nn.Module]] = {
+NETWORKS: dict[str, Callable[[int], ReferenceNetwork]] = {
     "tiny": functools.partial(SmallResNet, widths=(8, 16)),
     "narrow": functools.partial(SmallResNet, widths=(16, 32, 64)),
     "small": SmallResNet,

@@ -1,6 +1,5 @@
 """Training a Flax classifier from scratch, on all devices of all hosts."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -10,18 +9,17 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
-from tqdm import tqdm
 
 from capacity_jax.models.classifier import Classifier, to_floats
 from capacity_jax.models.data import Data
 from capacity_jax.settings import TrainingSettings
-from watermark_common.settings import refuse_changes
 from watermark_common.threads import lazy_map
-from watermark_common.training import checkpoints, cluster
+from watermark_common.training import cluster
 from watermark_common.training.compiling import jit_for_one_run
-from watermark_common.training.metrics import MetricsLog
+from watermark_common.training.loop import Job, run_job
 
 _LABEL_SMOOTHING = 0.1
 
@@ -76,11 +74,15 @@ def _step(
     axis: str | None,
 ) -> tuple[_State, dict[str, jax.Array]]:
     (images, labels), params = batch, state.variables["params"]
+    if bfloat16:
+        network = network.clone(dtype=jnp.bfloat16)
+    if axis:
+        network = network.clone(axis_name=axis)
 
     def loss(params: Any) -> tuple[jax.Array, tuple[dict[str, Any], jax.Array]]:
         variables = state.variables | {"params": params}
-        with cluster.layer_options(bfloat16, axis):
-            logits, statistics = network.apply(variables, to_floats(images), train=True, mutable=["batch_stats"])
+        logits, statistics = network.apply(variables, to_floats(images), train=True, mutable=["batch_stats"])
+        logits = jnp.asarray(logits, jnp.float32)
         targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), _LABEL_SMOOTHING)
         return optax.softmax_cross_entropy(logits, targets).mean(), (dict(statistics), logits.argmax(-1) == labels)
 
@@ -88,14 +90,6 @@ def _step(
     gradients, metrics = cluster.averaged((gradients, {"loss": value, "accuracy": right.mean()}), axis)
     updates, optimizer_state = optimizer.update(gradients, state.optimizer, params)
     return _State(statistics | {"params": optax.apply_updates(params, updates)}, optimizer_state), metrics
-
-
-def _resume(folder: Path | None, record: dict[str, Any], fresh: _State) -> tuple[int, _State]:
-    if folder is None or (step := checkpoints.latest_step(folder)) is None:
-        return 0, fresh
-    refuse_changes(folder, checkpoints.restore_settings(folder), record)
-    variables = checkpoints.restore_tree(folder, "params", fresh.variables)
-    return step, _State(variables, checkpoints.restore_tree(folder, "trainer", fresh.optimizer))
 
 
 def prepare(network: nn.Module, data: Data, settings: TrainingSettings, steps: int) -> tuple[cluster.Replicas, _State]:
@@ -113,9 +107,17 @@ def load_batches(data: Data, settings: TrainingSettings, first: int = 0) -> Iter
 
 
 def train_classifier(
-    network: nn.Module, data: Data, settings: TrainingSettings, folder: Path | None = None, *, progress: bool = False
+    network: nn.Module,
+    data: Data,
+    settings: TrainingSettings,
+    folder: Path | None = None,
+    *,
+    progress: bool = False,
 ) -> Classifier:
-    """Trains `network`. With a `folder`, it saves after each epoch and on SIGTERM, and resumes from there."""
+    """Trains `network`. With a `folder`, it saves after each epoch and on SIGTERM, and resumes from there.
+
+    For bfloat16 or several devices, the network needs the `dtype` and `axis_name` of a `ReferenceNetwork`.
+    """
     data.require_labels()
     settings = dataclasses.replace(settings, batch_size=min(settings.batch_size, len(data)))
     if settings.batch_size % (devices := jax.device_count()):
@@ -124,20 +126,13 @@ def train_classifier(
     replicas, state = prepare(network, data, settings, steps)
     record = dataclasses.asdict(settings) | {"network": type(network).__name__, "examples": len(data)}
     record["weights"] = sum(map(np.size, jax.tree.leaves(state.variables)))
-    first, state = _resume(folder, record, state)
-    state, recent, batches = replicas.place(state), [], load_batches(data, settings, first)
-    with cluster.termination() as is_ending, contextlib.closing(MetricsLog(folder, first)) as log:
-        for done, batch in enumerate(tqdm(batches, "training", steps, initial=first, disable=not progress), first + 1):
-            state, metrics = replicas.run(state, batch)
-            recent.append(metrics)
-            if (ending := is_ending(done)) or done % per_epoch == 0:
-                means, recent = jax.tree.map(lambda *values: float(np.mean(values)), *replicas.fetch(recent)), []
-                if not np.isfinite(means["loss"]):
-                    raise FloatingPointError(f"The loss became non-finite by step {done}. Try a lower learning_rate.")
-                log.write(done, means)
-                if folder:
-                    saved = replicas.fetch(state)
-                    checkpoints.save(folder, done, record, params=saved.variables, trainer=saved.optimizer)
-                if ending:
-                    raise cluster.exit_as_terminated()
-    return Classifier(network.apply, jax.device_put(replicas.fetch(state.variables)))
+    job = Job[_State](
+        step=replicas,
+        batches=functools.partial(load_batches, data, settings),
+        steps=steps,
+        settings=record,
+        split=lambda state: (state.variables, state.optimizer),
+        join=_State,
+        save_every=per_epoch,
+    )
+    return Classifier(network.apply, jax.device_put(run_job(job, state, folder, progress=progress).variables))

@@ -8,9 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 
@@ -61,25 +59,27 @@ class Replicas:
         self._sharding = jax.NamedSharding(jax.sharding.Mesh(np.array(self._local), (_AXIS,)), jax.P(_AXIS))
 
     def place(self, tree: Any) -> Any:
+        """Copies a tree to each of this host's devices."""
         if self._alone:
             return jax.device_put(tree, self._local[0])
         return jax.device_put(jax.tree.map(lambda leaf: np.stack([leaf] * len(self._local)), tree), self._sharding)
 
     def run(self, state: Any, batch: Any, *rest: Any) -> Any:
-        """`batch` is this host's share."""
+        """Takes one step. `batch` is this host's share, and `state` and `rest` have been through `place`."""
         if not self._alone:
             shares = jax.tree.map(lambda leaf: leaf.reshape(len(self._local), -1, *leaf.shape[1:]), batch)
             batch = jax.device_put(shares, self._sharding)
         return self._step(state, batch, *rest)
 
     def fetch(self, tree: Any) -> Any:
-        """One copy, as NumPy arrays."""
+        """One device's copy of a tree, as NumPy arrays."""
         if self._alone:
             return jax.device_get(tree)
         return jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)).reshape(leaf.shape[1:]), tree)
 
 
 def averaged(tree: Any, axis: str | None) -> Any:
+    """The mean of `tree` over the devices of `axis`. On one device there is no axis, and nothing to do."""
     return jax.lax.pmean(tree, axis) if axis else tree
 
 
@@ -87,20 +87,6 @@ def host_share(count: int) -> slice:
     """This host's rows of a batch."""
     size = count // jax.process_count()
     return slice(size * jax.process_index(), size * (jax.process_index() + 1))
-
-
-def layer_options(bfloat16: bool, axis: str | None) -> contextlib.AbstractContextManager[None]:
-    """Within it, Flax's products may run in bfloat16 on float32 weights, and BatchNorm averages over all devices."""
-
-    def intercept(method: Callable[..., Any], arguments: Any, keywords: Any, context: Any) -> Any:
-        if isinstance(context.module, nn.BatchNorm):
-            object.__setattr__(context.module, "axis_name", axis)
-        elif bfloat16 and context.method_name == "__call__" and isinstance(context.module, nn.Conv | nn.Dense):
-            object.__setattr__(context.module, "dtype", jnp.bfloat16)
-            return method(*arguments, **keywords).astype(jnp.float32)
-        return method(*arguments, **keywords)
-
-    return nn.intercept_methods(intercept)
 
 
 @contextlib.contextmanager

@@ -70,6 +70,13 @@ def test_colour(image, kind, enhancer, factor):
     np.testing.assert_allclose(levels(tone.colour, image, factor, kind), expected, atol=1.5)
 
 
+def test_greyscale_and_crushed_shadows(image):
+    np.testing.assert_allclose(
+        levels(tone.greyscale, image), Image.fromarray(image).convert("L").convert("RGB"), atol=0.51
+    )
+    np.testing.assert_allclose(levels(tone.crush_shadows, image), cv2.max(image, (128, 128, 128, 0)), atol=0.01)
+
+
 def test_brightness(image):
     np.testing.assert_allclose(levels(tone.brightness, image, 0.2), cv2.add(image, (51, 51, 51, 0)), atol=0.01)
 

@@ -11,24 +11,22 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from experiments.hiwl import catalogue as hiwl
-from experiments.hiwl import presets as hiwl_presets
 from experiments.hiwl import published
-from experiments.hiwl.study import DOMAINS, Case
-from experiments.hiwl.study import Study as HiwlStudy
+from experiments.hiwl.catalogue import EXPERIMENTS
+from experiments.hiwl.presets import PRESETS
+from experiments.hiwl.study import DOMAINS, Case, Study
 from experiments.results import draw_result
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
-RESULTS = Path(__file__).parent.parent / "results"
-PAPERS = {"hiwl": (hiwl.EXPERIMENTS, hiwl_presets.PRESETS)}
+RESULTS = Path(__file__).parents[2] / "results/hiwl"
 
 
-def launch(paper, folder, *flags):
-    command = [sys.executable, "-m", f"experiments.{paper}_paper", "--preset=smoke", *flags]
+def launch(folder, *flags):
+    command = [sys.executable, "-m", "experiments.hiwl_paper", "--preset=smoke", *flags]
     subprocess.run([*command, f"--work={folder}/work", f"--output={folder}/out"], check=True)
-    records = {name: json.loads((folder / f"out/{name}.json").read_text()) for name in PAPERS[paper][0]}
+    records = {name: json.loads((folder / f"out/{name}.json").read_text()) for name in EXPERIMENTS}
     for name, record in records.items():
-        assert record["settings"] == dataclasses.asdict(PAPERS[paper][1]["smoke"])
+        assert record["settings"] == dataclasses.asdict(PRESETS["smoke"])
         assert record["machines"][0]["versions"]["jax"]
         assert name.startswith("figure") == (folder / f"out/{name}.png").exists()
     return {name: record["data"] for name, record in records.items()}
@@ -43,7 +41,7 @@ def domains(photo_folder, tmp_path_factory):
 
 
 def test_hiwl_smoke_draws_everything_from_three_different_runs(domains, tmp_path):
-    data = launch("hiwl", tmp_path, f"--data={domains}", f"--train_data={domains}")
+    data = launch(tmp_path, f"--data={domains}", f"--train_data={domains}")
     logs = {name: (tmp_path / f"work/{name}/run/metrics.jsonl").read_text() for name in data["table_8"]}
     stages = {name: [json.loads(line)["stage"] for line in log.splitlines()] for name, log in logs.items()}
     assert stages == {"stage-1": [1], "stage-2": [2], "both": [1, 2]}
@@ -51,7 +49,7 @@ def test_hiwl_smoke_draws_everything_from_three_different_runs(domains, tmp_path
 
 
 def test_subtracting_the_same_messages_residual_leaves_the_cover(domains, tmp_path):
-    study = HiwlStudy(dataclasses.replace(hiwl_presets.PRESETS["cpu"], peers=""), domains, "", tmp_path)
+    study = Study(dataclasses.replace(PRESETS["cpu"], peers=""), domains, "", tmp_path)
     energy = {}
     for subtracted in ("nothing", "the-same-message", "another-message"):
         covers, marked, _ = study.sample(Case(8, subtracted=subtracted))
@@ -59,7 +57,7 @@ def test_subtracting_the_same_messages_residual_leaves_the_cover(domains, tmp_pa
     assert energy["the-same-message"] < 0.1 * energy["nothing"]
     assert energy["another-message"] == pytest.approx(2 * energy["nothing"], rel=0.2)
     with pytest.raises(ValueError, match="another model"):
-        HiwlStudy(dataclasses.replace(study.settings, model="photo"), domains, "", tmp_path)
+        Study(dataclasses.replace(study.settings, model="photo"), domains, "", tmp_path)
 
 
 @pytest.mark.parametrize("table", [published.TABLE_3, published.TABLE_7])
@@ -68,10 +66,9 @@ def test_quoted_rows_average_to_the_papers_own_means(table):
         assert np.mean(list(row.values())[:18]) == pytest.approx(row["mean"], abs=0.1)
 
 
-@pytest.mark.parametrize("paper", PAPERS)
-def test_each_committed_table_is_drawn_from_a_cpu_presets_json(paper, tmp_path):
-    (experiments, presets), folder = PAPERS[paper], shutil.copytree(RESULTS / paper, tmp_path / paper)
-    for name, experiment in experiments.items():
-        assert json.loads((folder / f"{name}.json").read_text())["settings"] == dataclasses.asdict(presets["cpu"])
+def test_each_committed_table_is_drawn_from_a_cpu_presets_json(tmp_path):
+    folder = shutil.copytree(RESULTS, tmp_path / "hiwl")
+    for name, experiment in EXPERIMENTS.items():
+        assert json.loads((folder / f"{name}.json").read_text())["settings"] == dataclasses.asdict(PRESETS["cpu"])
         if not experiment.plot:
-            assert draw_result(folder, name, experiment) == (RESULTS / paper / f"{name}.md").read_text("utf-8")
+            assert draw_result(folder, name, experiment) == (RESULTS / f"{name}.md").read_text("utf-8")
