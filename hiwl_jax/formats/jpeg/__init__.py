@@ -14,7 +14,7 @@ import numpy as np
 
 from hiwl_jax.formats.jpeg import metadata, pixels
 from hiwl_jax.formats.jpeg.metadata import INDEX
-from hiwl_jax.formats.jpeg.segments import APP1, APP2, START, Segment, find, pack, split
+from hiwl_jax.formats.jpeg.segments import APP1, APP2, END, START, Segment, find, pack, split
 from hiwl_jax.formats.metadata.previews import blank_jpegs
 from hiwl_jax.formats.metadata.tags import TagReader
 from hiwl_jax.formats.picture import MOST_PIXELS, VIDEO, VIDEO_START, Frame, Header, Picture, check_limits
@@ -80,7 +80,8 @@ def _further_images(data: bytes) -> list[_Listed]:
         return []
     if len(images) >= _MOST_IMAGES:
         raise ValueError(f"It holds over {_MOST_IMAGES} images, which is the limit for a JPEG. Export them singly.")
-    return images
+    starts = [*(image.start for image in images), len(data)]  # Some writers overstate the sizes.
+    return [image._replace(end=min(image.end, *(at for at in starts if at > image.start))) for image in images]
 
 
 def decoded_bytes(data: bytes) -> int:
@@ -165,14 +166,14 @@ def decode(data: bytes) -> Picture:
         if _is_view(data, image):  # Its frame and notes are the picture's, but not its metadata.
             view = Picture(picture.frames, notes=picture.notes)
             images.append(_decode_image(data[image.start : image.end], view))
+        elif data.find(END, image.start, image.end) < 0:
+            raise EOFError("one of its further images is cut short")
         else:
             images.append(_Image(memoryview(data)[image.start : image.end], []))
     end = len(images[0].data)
     for image in sorted(further, key=lambda image: image.start):
         picture.leave_out("data between its images", data[end : image.start])
         end = max(end, image.end)
-    if end > len(data):
-        raise EOFError("its last image is cut short")
     picture.native = _Native(images, _cleaned_trailer(data, data[end:], picture))
     return picture
 

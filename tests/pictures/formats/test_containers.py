@@ -91,8 +91,8 @@ def test_light_levels_are_kept(format, copy, small):
     original = original.replace(box(b"pixi", b"\0\0\0\0\3\x08\x08\x08"), levels)
     marked = copy(original).data
     assert levels in original and levels in marked
-    result = np.asarray(pillow_heif.open_heif(io.BytesIO(marked)) if format == "HEIC" else opened(marked))
-    assert cv2.PSNR(result, np.asarray(small)) > 28
+    result = pillow_heif.open_heif(io.BytesIO(marked)) if format == "HEIC" else opened(marked)
+    assert cv2.PSNR(np.asarray(result), np.asarray(small)) > 28
     assert copy(original, format="png").notes == ("left out its HDR light levels",)
 
 
@@ -110,9 +110,9 @@ def test_an_avif_is_decoded_as_pillow_decodes_it(mode, range_, small):
     assert cv2.PSNR(np.asarray(ours), np.asarray(theirs)) > 45
 
 
-@pytest.mark.parametrize("format", ["TIFF", "MPO", "HEIC"])
-def test_a_mark_on_any_page_is_found(format, marker, image):
-    pages = [image.transpose(Image.Transpose.FLIP_LEFT_RIGHT).resize((200, 160))] * 5
+@pytest.mark.parametrize(("format", "count"), [("TIFF", 5), ("MPO", 3), ("HEIC", 3)])
+def test_a_mark_on_any_page_is_found(format, count, marker, image):
+    pages = [image.transpose(Image.Transpose.FLIP_LEFT_RIGHT).resize((200, 160))] * count
     pages[1] = marker.embed(image, "page")
     if format == "HEIC":
         data = saved_heic(pages[0], append_images=[pillow_heif.from_pillow(page)[0] for page in pages[1:]])
