@@ -6,18 +6,15 @@ Libraries code the pixels. Each format's module keeps all else that the file hol
 
 import contextlib
 import re
-import struct
-import zlib
 from collections.abc import Iterator
 from types import ModuleType
 from typing import NamedTuple
 
-import cv2
 import numpy as np
-from PIL import Image
 
 from hiwl_jax.formats import bmp, gif, jpeg, png, tiff, webp
 from hiwl_jax.formats.conversion import convert
+from hiwl_jax.formats.errors import Refusal, reporting
 from hiwl_jax.formats.heif import avif, heic
 from hiwl_jax.formats.metadata import exif
 from hiwl_jax.formats.picture import Frame, Header, Picture, check_limits
@@ -40,10 +37,10 @@ class Format(NamedTuple):
 FORMATS = {
     "JPEG": Format(jpeg, rb"\xff\xd8\xff", ".jpg .jpeg .jpe .jfif .mpo", 0),
     "PNG": Format(png, rb"\x89PNG\r\n\x1a\n", ".png .apng", 4),
-    "TIFF": Format(tiff, rb"II[*+]\0|MM\0[*+]", ".tif .tiff", 0),
-    "WEBP": Format(webp, rb"RIFF....WEBP", ".webp", 30),
+    "TIFF": Format(tiff, rb"II[*+]\0|MM\0[*+]", ".tif .tiff", 4),
+    "WEBP": Format(webp, rb"RIFF....WEBP", ".webp", 36),
     "AVIF": Format(avif, rb"....ftyp(....){0,12}avi[fs]", ".avif", 40),
-    "HEIC": Format(heic, rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", ".heic .heif .hif", 40),
+    "HEIC": Format(heic, rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", ".heic .heif .hif", 30),
     "GIF": Format(gif, rb"GIF8[79]a", ".gif", 12),
     "BMP": Format(bmp, rb"BM.{12}[\x0c(48@l|]\0\0\0", ".bmp", 4),
 }
@@ -56,28 +53,14 @@ def sniff(data: bytes) -> str | None:
     return next((name for name, format in FORMATS.items() if re.match(format.magic, data, re.DOTALL)), None)
 
 
-@contextlib.contextmanager
-def _reporting(job: str) -> Iterator[None]:
-    """Turns the many errors by which codecs report a failure into one ValueError of one line."""
-    try:
-        yield
-    except Image.DecompressionBombError as error:
-        raise ValueError("It is larger than this program lets Pillow decode. Raise Image.MAX_IMAGE_PIXELS.") from error
-    except (
-        *(OSError, SyntaxError, EOFError, RuntimeError, LookupError, TypeError, ArithmeticError),
-        *(struct.error, zlib.error, cv2.error),
-    ) as error:
-        raise ValueError(f"Cannot {job} ({' '.join(str(error).split()) or type(error).__name__}).") from error
-
-
 def _reading(name: str) -> contextlib.AbstractContextManager[None]:
-    return _reporting(f"read this truncated or damaged {name}")
+    return reporting(f"read this truncated or damaged {name}")
 
 
 def inspect(data: bytes) -> tuple[str, Header]:
     """A file's format and size, without decoding it. Raises ValueError if it is no picture, or past the limits."""
     if (name := sniff(data)) is None:
-        raise ValueError(f"Not a picture; expected one of {', '.join(FORMATS)}." if data else "The file is empty.")
+        raise Refusal(f"Not a picture; expected one of {', '.join(FORMATS)}." if data else "The file is empty.")
     with _reading(name):
         return name, check_limits(FORMATS[name].module.header(data))
 
@@ -101,7 +84,7 @@ def decode(data: bytes, target: str) -> Picture:
 
 def encode(picture: Picture, name: str) -> bytes:
     """The file of a picture that was decoded for the format `name`."""
-    with _reporting(f"write it as {name}"):
+    with reporting(f"write it as {name}"):
         return FORMATS[name].module.encode(picture)
 
 

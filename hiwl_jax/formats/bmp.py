@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import cv2
 from PIL import BmpImagePlugin, Image
 
+from hiwl_jax.formats.errors import Refusal
 from hiwl_jax.formats.picture import PALETTE_EXPANDED, Frame, Header, Picture, from_pillow, view_with_pillow
 
 _RESOLUTION, _COLOUR_SPACE, _CALIBRATION = slice(38, 46), slice(70, 74), slice(74, 122)
@@ -35,7 +36,7 @@ def views(data: bytes, scale: float) -> Iterator[Frame]:
 def decode(data: bytes) -> Picture:
     colour_space = data[_COLOUR_SPACE] if data[_HEADER_SIZE] >= _SIZE_WITH_COLOUR_SPACE else None
     if colour_space in _PROFILES:
-        raise ValueError("Its colour profile cannot be kept in a BMP. Export a PNG or TIFF.")
+        raise Refusal("Its colour profile cannot be kept in a BMP. Export a PNG or TIFF.")
     image = _open(data)
     metadata = {"dpi": image.info["dpi"]} if all(image.info.get("dpi", (0,))) else {}
     picture = Picture([from_pillow(image)], metadata, notes=[PALETTE_EXPANDED] * (image.mode == "P"))

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 
+from hiwl_jax.formats.errors import Refusal
 from hiwl_jax.formats.metadata import exif, xmp
 from hiwl_jax.formats.picture import Frame, Picture
 
@@ -97,7 +98,7 @@ def _needs(picture: Picture, source: str) -> list[str]:
 def convert(picture: Picture, source: str, target: str) -> Picture:
     """The picture, ready to be written as `target`. Raises ValueError if that format cannot hold it."""
     if target not in _HOLDS:
-        raise ValueError(f"Cannot write it as {target}. Keep it as {source}, or choose PNG, JPEG, TIFF or WEBP.")
+        raise Refusal(f"Cannot write it as {target}. Keep it as {source}, or choose PNG, JPEG, TIFF or WEBP.")
     if source == "JPEG":  # Its further frames are other views, which are among the extras.
         picture.frames = [picture.frames[0]._replace(quantiser=None)]
     elif source == "PNG" and picture.native.has_poster:
@@ -108,7 +109,7 @@ def convert(picture: Picture, source: str, target: str) -> Picture:
         picture.note(f"left out {detail}")
     _carry_metadata(picture, target)
     if lost := [_WORDS.get(part, part) for part in _needs(picture, source) if part not in _HOLDS[target]]:
-        raise ValueError(f"{target} would lose its {' and '.join(lost)}. Keep it as {source}.")
+        raise Refusal(f"{target} would lose its {' and '.join(lost)}. Keep it as {source}.")
     if target == "WEBP":  # Browsers pass over a WebP's EXIF orientation.
         _turn_upright(picture)
     if "transparency" not in _HOLDS[target] and (first := picture.frames[0]).has_alpha:

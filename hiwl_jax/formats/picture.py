@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageSequence
 
+from hiwl_jax.formats.errors import Refusal
 from watermark_common.io.images import to_rgb
 
 MOST_PIXELS = 200_540_160  # A "200 MP" phone's 16320 x 12288. For an animation, over all its frames.
@@ -22,7 +23,14 @@ _FRAMES_VIEWED = 3
 _LARGEST_DETAIL = 4096  # Bytes. Unknown data of up to this size is taken for a program's settings, and not for content.
 _PADDING = b"\0\xff\r\n "
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
-_BAND_ROWS = 64
+_TO_RGB = {"L": cv2.COLOR_GRAY2RGB, "RGBX": cv2.COLOR_RGBA2RGB}
+_BAND_PIXELS = 1 << 20
+
+
+def _bands(pixels: np.ndarray) -> Iterator[slice]:
+    """Runs of rows to work on in turn, so that a large picture needs no large temporary arrays."""
+    rows = max(1, _BAND_PIXELS // pixels.shape[1])
+    return (slice(top, top + rows) for top in range(0, len(pixels), rows))
 
 
 class Quantiser(NamedTuple):
@@ -62,12 +70,18 @@ class Frame(NamedTuple):
 
     def to_rgb(self) -> np.ndarray:
         """uint8 (H, W, 3), over white where it is transparent."""
-        frame = self._replace(pixels=cv2.convertScaleAbs(self.pixels, alpha=1 / 257)) if self.deep else self
-        frame = frame._replace(pixels=np.atleast_3d(frame.pixels))
-        code = {"L": cv2.COLOR_GRAY2RGB, "RGBX": cv2.COLOR_RGBA2RGB}.get(self.mode)
-        if code is not None:
-            return cv2.cvtColor(frame.pixels, code)
-        return np.ascontiguousarray(frame.pixels) if self.mode == "RGB" else to_rgb(frame.to_pillow())
+        if self.mode == "RGB" and not self.deep:
+            return np.ascontiguousarray(self.pixels)
+        rgb = np.empty((*self.pixels.shape[:2], 3), np.uint8)
+        for rows in _bands(self.pixels):
+            band = (
+                np.atleast_3d(cv2.convertScaleAbs(self.pixels[rows], alpha=1 / 257)) if self.deep else self.pixels[rows]
+            )
+            if self.mode in _TO_RGB:
+                cv2.cvtColor(band, _TO_RGB[self.mode], rgb[rows])
+            else:
+                rgb[rows] = band if self.mode == "RGB" else to_rgb(Frame(band, self.mode).to_pillow())
+        return rgb
 
     def unpadded(self) -> "Frame":
         """The frame without its padding channel, if it has one."""
@@ -146,16 +160,16 @@ def check_limits(header: Header) -> Header:
     """Returns the header, or raises ValueError if the file is too large to decode."""
     width, height, frames = header
     if frames > MOST_FRAMES:
-        raise ValueError(f"It has over {MOST_FRAMES} frames, which is the limit. Cut it into parts.")
+        raise Refusal(f"It has over {MOST_FRAMES} frames, which is the limit. Cut it into parts.")
     if width * height * frames > MOST_PIXELS:
         each = f" in each of {frames} frames" * (frames > 1)
-        raise ValueError(f"It claims {width} x {height} pixels{each}, and the limit is 200 MP. Use a smaller copy.")
+        raise Refusal(f"It claims {width} x {height} pixels{each}, and the limit is 200 MP. Use a smaller copy.")
     return header
 
 
-def refuse_depth(bits: int | str, way_out: str = "an 8-bit copy") -> ValueError:
+def refuse_depth(bits: int | str, way_out: str = "an 8-bit copy") -> Refusal:
     """The error for a kind of sample that a marked copy could not keep."""
-    return ValueError(
+    return Refusal(
         f"Its samples are {bits}{'-bit' * isinstance(bits, int)}, which cannot be marked and kept. Export {way_out}."
     )
 
@@ -200,8 +214,8 @@ def view_with_pillow(image: Image.Image, indices: list[int]) -> Iterator[Frame]:
 
 
 def scale_by_alpha(colours: np.ndarray, alpha: np.ndarray, power: int) -> None:
-    """Premultiplies colours in place if `power` is 1, and undoes that if it is -1. Bands of rows spare memory."""
+    """Premultiplies colours in place if `power` is 1, and undoes that if it is -1."""
     top = np.iinfo(colours.dtype).max
-    for start in range(0, len(colours), _BAND_ROWS):
-        band, opacity = colours[start : start + _BAND_ROWS], alpha[start : start + _BAND_ROWS] / np.float32(top)
+    for rows in _bands(colours):
+        band, opacity = colours[rows], alpha[rows] / np.float32(top)
         band[:] = np.rint(band * (opacity if power > 0 else 1 / opacity.clip(1 / top))).clip(0, top)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import imagecodecs
 from PIL import Image, WebPImagePlugin
 
+from hiwl_jax.formats.errors import Refusal
 from hiwl_jax.formats.metadata import take_blocks
 from hiwl_jax.formats.picture import (
     SIGNATURE_REMOVED,
@@ -97,7 +98,7 @@ def decode(data: bytes) -> Picture:
 
 def encode(picture: Picture) -> bytes:
     if max(picture.frames[0].pixels.shape[:2]) > _LONGEST_SIDE:
-        raise ValueError(f"A WebP is at most {_LONGEST_SIDE} pixels wide and high. Choose PNG, JPEG or TIFF.")
+        raise Refusal(f"A WebP is at most {_LONGEST_SIDE} pixels wide and high. Choose PNG, JPEG or TIFF.")
     size, background = picture.native or _Native(0, (0, 0, 0, 0))
     frames = [frame._replace(duration=round(frame.duration)) for frame in picture.frames]
     options = picture.metadata | {"loop": picture.plays, "background": background, "exact": True}

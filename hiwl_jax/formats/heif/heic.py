@@ -1,6 +1,5 @@
 """HEIC of 8 to 12 bits. It needs the `heic` extra, because pillow-heif's wheels are under the GPL."""
 
-import contextlib
 import importlib.util
 import io
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hiwl_jax.formats.errors import Refusal
 from hiwl_jax.formats.heif import contents
 from hiwl_jax.formats.heif.boxes import Container
 from hiwl_jax.formats.metadata import exif, xmp
@@ -40,25 +40,14 @@ class _Native(NamedTuple):
 
 def _library() -> Any:
     if importlib.util.find_spec("pillow_heif") is None:
-        raise ValueError('HEIC needs an extra: pip install "hiwl-jax[heic]". Or export a JPEG.')
+        raise Refusal('HEIC needs an extra: pip install "hiwl-jax[heic]". Or export a JPEG.')
     import pillow_heif
 
     return pillow_heif
 
 
-@contextlib.contextmanager
-def _as_damage() -> Iterator[None]:
-    """libheif's complaints arrive as ValueError, which would pass for one of our own messages."""
-    try:
-        yield
-    except ValueError as error:
-        raise OSError(error) from error
-
-
 def _open(data: bytes) -> Any:
-    library = _library()
-    with _as_damage():
-        return library.open_heif(io.BytesIO(data), convert_hdr_to_8bit=False)
+    return _library().open_heif(io.BytesIO(data), convert_hdr_to_8bit=False)
 
 
 def header(data: bytes) -> Header:
@@ -71,8 +60,6 @@ def decoded_bytes(data: bytes) -> int:
 
 def _frame(image: Any) -> Frame:
     """An image's pixels, which the decoder turns upright."""
-    with _as_damage():
-        image.load()
     frame = from_array(np.array(image)[:, : image.size[0]])
     if image.premultiplied_alpha:
         scale_by_alpha(frame.pixels[..., :-1], frame.pixels[..., -1:], -1)
@@ -85,7 +72,7 @@ def views(data: bytes, scale: float) -> Iterator[Frame]:
     for index in sorted(range(len(file)), key=lambda index: index != file.primary_index):
         check_limits(Header(*file[index].size))
         if (area := area + file[index].size[0] * file[index].size[1]) > 2 * MOST_PIXELS:
-            raise ValueError("Its images together claim over 400 MP, which is the limit. Export them singly.")
+            raise Refusal("Its images together claim over 400 MP, which is the limit. Export them singly.")
         yield _frame(_open(data)[index])  # A file holds on to every image that it has decoded.
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from hiwl_jax.formats.errors import CODEC_ERRORS, Refusal
 from hiwl_jax.formats.jpeg import metadata, pixels
 from hiwl_jax.formats.jpeg.metadata import INDEX
 from hiwl_jax.formats.jpeg.segments import APP1, APP2, END, START, Segment, find, pack, split
@@ -25,7 +26,6 @@ _INDEX_ENTRIES, _ENTRY_SIZE, _MOST_IMAGES = 0xB002, 16, 64
 _VIEW_TYPES = 1, 2  # In the index: a large preview, and a frame of a panorama or stereo pair.
 _SAME_VIEW_LEVELS = 12
 _GROWTH_WORTH_OPTIMISING = 1.15
-_DAMAGE = ValueError, OSError, SyntaxError, LookupError, struct.error
 
 
 class _Image(NamedTuple):
@@ -67,7 +67,7 @@ def _index_entries(data: bytes) -> tuple[int, struct.Struct, range]:
             base = data.index(INDEX + index) + len(INDEX)
             first, size = base + tags[_INDEX_ENTRIES].position, len(tags.raw(_INDEX_ENTRIES))
             return base, struct.Struct(tags.order + "III"), range(first, first + size - _ENTRY_SIZE + 1, _ENTRY_SIZE)
-        except _DAMAGE:  # Images that it fails to list are handled as data after the picture.
+        except CODEC_ERRORS:  # Images that it fails to list are handled as data after the picture.
             break
     return 0, struct.Struct(""), range(0)
 
@@ -79,7 +79,7 @@ def _further_images(data: bytes) -> list[_Listed]:
     if not all(data.startswith(START, image.start) for image in images):  # An editor left a stale index.
         return []
     if len(images) >= _MOST_IMAGES:
-        raise ValueError(f"It holds over {_MOST_IMAGES} images, which is the limit for a JPEG. Export them singly.")
+        raise Refusal(f"It holds over {_MOST_IMAGES} images, which is the limit for a JPEG. Export them singly.")
     starts = [*(image.start for image in images), len(data)]  # Some writers overstate the sizes.
     return [image._replace(end=min(image.end, *(at for at in starts if at > image.start))) for image in images]
 
@@ -89,13 +89,13 @@ def decoded_bytes(data: bytes) -> int:
     for image in [data, *(data[start:end] for _, start, end in _further_images(data))]:
         try:
             coding = _coding(image)
-        except _DAMAGE:  # It will not be decoded.
+        except CODEC_ERRORS:  # It will not be decoded.
             continue
         area += coding.width * coding.height
         # A progressive image is also held whole as coefficients.
         total += coding.width * coding.height * (min(len(coding.sampling), 2) ** 2 + coding.progressive)
     if area > 2 * MOST_PIXELS:
-        raise ValueError("Its images together claim over 400 MP, which is the limit. Export them singly.")
+        raise Refusal("Its images together claim over 400 MP, which is the limit. Export them singly.")
     return total
 
 
@@ -112,7 +112,7 @@ def _may_show_picture(data: bytes, other: bytes) -> bool:
             return False
         small = _thumbnail(other)
         return bool(np.ptp(small, axis=-1).max() > 2 or np.abs(small - _thumbnail(data)).mean() < _SAME_VIEW_LEVELS)
-    except _DAMAGE:
+    except CODEC_ERRORS:
         return True
 
 
@@ -129,7 +129,7 @@ def views(data: bytes, scale: float) -> Iterator[Frame]:
             try:
                 size = check_limits(header(other := data[image.start : image.end]))
                 yield pixels.view(other, max(shortest_side, round(scale * min(size[:2]))))
-            except _DAMAGE:  # A viewer would not show it either.
+            except CODEC_ERRORS:  # A viewer would not show it either.
                 continue
 
 

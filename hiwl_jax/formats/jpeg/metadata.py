@@ -4,6 +4,7 @@ import hashlib
 import struct
 from typing import Any
 
+from hiwl_jax.formats.errors import Refusal
 from hiwl_jax.formats.jpeg.segments import (
     ADOBE,
     APP0,
@@ -126,7 +127,7 @@ def new_segments(metadata: dict[str, Any]) -> list[Segment]:
     """Segments for a converted picture's EXIF, XMP and IPTC. Pillow writes the profile and DPI."""
     segments = _parts(APP1, exif.PREFIX, metadata.get("exif", b""))
     if len(segments) > 1:
-        raise ValueError("JPEG would lose its EXIF, which is over 64 KB. Keep its format.")
+        raise Refusal("JPEG would lose its EXIF, which is over 64 KB. Keep its format.")
     if len(packet := metadata.get("xmp", b"")) > LONGEST_BODY - len(_XMP):
         segments += [(APP1, _XMP + xmp.link_to_extension(_digest(packet))), *_extension_segments(packet)]
     else:

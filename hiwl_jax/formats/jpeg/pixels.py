@@ -113,7 +113,7 @@ def _decode(plain: bytes, coding: Coding, reduction: int, strict: bool) -> Frame
         pixels = simplejpeg.decode_jpeg(plain, colorspace, min_height=height, min_width=width, strict=strict)
     except ValueError as error:
         if "subsampling" not in str(error):
-            raise OSError(error) from error
+            raise
         # simplejpeg takes only the named kinds of subsampling. With no end marker, Pillow notices a sequential
         # image that is cut short; a few spare bytes let it finish one that is whole.
         ending = plain if coding.progressive or not strict else plain[:-2] + bytes(_MOST_SPARE_BYTES)
@@ -141,13 +141,13 @@ def _has_all_scans(layout: Layout, coding: Coding) -> bool:
 
 
 def decode(layout: Layout, coding: Coding, picture: Picture) -> Frame:
-    """The whole image. Raises OSError if any of its pixels are missing or cannot be decoded."""
+    """The whole image. Raises if any of its pixels are missing or cannot be decoded."""
     if not _has_all_scans(layout, coding):
         raise OSError("its last scans are missing")
     plain = _without_metadata(layout, coding)
     try:
         return _decode(plain, coding, 1, strict=True)
-    except OSError as error:
+    except ValueError as error:
         if not (stray := _STRAY_BYTES.search(str(error))):
             raise
         # Cameras pad their pixels. But damage that makes the decoder finish early also leaves bytes over.

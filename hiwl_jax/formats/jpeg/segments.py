@@ -4,6 +4,8 @@ import re
 import struct
 from typing import NamedTuple
 
+from hiwl_jax.formats.errors import Refusal
+
 Segment = tuple[int, bytes]  # A marker's second byte, and the segment's body.
 APP0, APP1, APP2, APP11, APP13, ADOBE, COMMENT = 0xE0, 0xE1, 0xE2, 0xEB, 0xED, 0xEE, 0xFE
 START, END = b"\xff\xd8", b"\xff\xd9"
@@ -43,7 +45,7 @@ def split(data: bytes, headers_only: bool = False) -> Layout:
         if marker == SCAN:
             coded.append(memoryview(data)[at : found.start() if found else None])
     if not coded:
-        raise ValueError("It is a truncated or damaged JPEG, with no picture data.")
+        raise Refusal("It is a truncated or damaged JPEG, with no picture data.")
     return Layout(segments, coded, end)
 
 

@@ -7,6 +7,7 @@ some containers need the length to stay.
 import re
 from html import escape
 
+from hiwl_jax.formats.errors import Refusal
 from hiwl_jax.formats.picture import PREVIEW_REMOVED, SIGNATURE_REMOVED, Picture
 
 
@@ -80,7 +81,7 @@ def _with_descriptions(packet: bytes, descriptions: bytes) -> bytes:
         packet = re.sub(rb"<rdf:RDF[^<>]*/>", b"", packet).replace(_OUTER_END, _START + _END + _OUTER_END)
     before, end, after = packet.rpartition(_END)
     if not end:
-        raise ValueError("Its XMP is damaged, so its other metadata cannot move there. Keep its format.")
+        raise Refusal("Its XMP is damaged, so its other metadata cannot move there. Keep its format.")
     return before + descriptions + end + after
 
 
@@ -88,7 +89,7 @@ def join_extension(packet: bytes, extension: bytes) -> bytes:
     """One packet from the two that a JPEG holds when its XMP is too long for a segment."""
     start, end = extension.find(b"<rdf:Description"), extension.rfind(_END)
     if not 0 <= start < end:
-        raise ValueError("Its extended XMP is damaged, and cannot move to another format. Keep it as JPEG.")
+        raise Refusal("Its extended XMP is damaged, and cannot move to another format. Keep it as JPEG.")
     outer = {found[1]: found[0] for found in _NAMESPACE.finditer(extension[:start])}
 
     def declaring(tag: re.Match[bytes]) -> bytes:

@@ -1,7 +1,6 @@
 """PNG and animated PNG. A marked copy has new chunks of pixels, and the original's other chunks."""
 
 import io
-import logging
 import math
 import struct
 import zlib
@@ -12,6 +11,7 @@ import imagecodecs
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from hiwl_jax.formats.errors import quiet_codecs
 from hiwl_jax.formats.picture import (
     PALETTE_EXPANDED,
     Frame,
@@ -30,9 +30,6 @@ from hiwl_jax.formats.saving import save_with_pillow
 _GREY, _PALETTE = 0, 3
 _CHANNELS = {_GREY: 1, 2: 3, _PALETTE: 1, 4: 2, 6: 4}  # By colour type.
 _DEPTH_AND_COLOUR_TYPE, _HEADER_END = slice(24, 26), 33
-
-# imagecodecs logs this for every interlaced file, which it decodes correctly all the same.
-logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" not in record.getMessage())
 
 
 class _Native(NamedTuple):
@@ -65,11 +62,19 @@ def decoded_bytes(data: bytes) -> int:
     return math.prod(header(data)) * (2 if colour_type in (_GREY, 4) else 4) * (2 if depth == 16 else 1)
 
 
+def _still(data: bytes) -> Frame:
+    try:
+        with quiet_codecs():
+            return from_array(imagecodecs.png_decode(_pixels_only(data)))
+    except (imagecodecs.PngError, UnicodeDecodeError) as error:  # Some of its messages arrive garbled.
+        raise OSError("its pixels are cut short, or fail their checksum") from error
+
+
 def views(data: bytes, scale: float) -> Iterator[Frame]:
     if (count := header(data).frames) > 1:
         yield from view_with_pillow(_open_animation(data), spread(count))
     else:
-        yield from_array(imagecodecs.png_decode(_pixels_only(data)))
+        yield _still(data)
 
 
 def _check_frames(found: list[chunks.Chunk], header: Header, bits_per_pixel: int) -> None:
@@ -92,7 +97,7 @@ def decode(data: bytes) -> Picture:
     if depth == 1 or (depth < 8 and colour_type == _GREY):
         raise refuse_depth(depth)
     if size.frames == 1:
-        picture.frames = list(views(data, 1))
+        picture.frames = [_still(data)]
     elif depth == 16:
         raise refuse_depth("16-bit and animated", "an 8-bit or a still copy")
     else:
@@ -112,7 +117,8 @@ def encode(picture: Picture) -> bytes:
     frames = [frame.unpadded() for frame in picture.frames]
     if len(frames) == 1:  # These settings are several times as fast as Pillow, and no larger on a marked picture.
         options = {"strategy": imagecodecs.PNG.STRATEGY.RLE, "filter": imagecodecs.PNG.FILTER.SUB}
-        coded = imagecodecs.png_encode(np.ascontiguousarray(frames[0].pixels), 1, **options)
+        pixels = frames[0].pixels[..., 0] if frames[0].mode == "L" else frames[0].pixels
+        coded = imagecodecs.png_encode(np.ascontiguousarray(pixels), 1, **options)
     else:
         durations = [frame.duration for frame in frames[has_poster:]]
         coded = save_with_pillow(frames, "PNG", loop=picture.plays, default_image=has_poster, duration=durations)

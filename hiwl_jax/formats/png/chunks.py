@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from hiwl_jax.formats.errors import Refusal
 from hiwl_jax.formats.metadata import exif, photoshop, xmp
 from hiwl_jax.formats.metadata.colour import Calibration, CodePoints
 from hiwl_jax.formats.metadata.previews import blank_jpegs
@@ -60,7 +61,7 @@ class _Cleaner:
     def inflate(self, packed: bytes) -> bytes:
         self._allowance -= len(text := zlib.decompressobj().decompress(packed, self._allowance + 1))
         if self._allowance < 0:
-            raise ValueError(f"It holds over {_MOST_INFLATED >> 20} MB of text or profiles. Export a copy with less.")
+            raise Refusal(f"It holds over {_MOST_INFLATED >> 20} MB of text or profiles. Export a copy with less.")
         return text
 
     def _raw_profile(self, name: bytes, text: bytes) -> bytes:

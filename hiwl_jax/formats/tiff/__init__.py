@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL.ExifTags import Base as Tag
 
+from hiwl_jax.formats.errors import Refusal
 from hiwl_jax.formats.metadata import exif, photoshop, xmp
 from hiwl_jax.formats.metadata.previews import blank_jpegs
 from hiwl_jax.formats.metadata.tags import (
@@ -68,7 +69,7 @@ def header(data: bytes) -> Header:
     sub_images = (reader.read(at) for tags in pages for at in tags.numbers(SUB_IMAGES))
     first = directories[0]
     if data[8:10] == b"CR" or Tag.DNGVersion in first or _is_preview(first) or not all(map(_is_preview, sub_images)):
-        raise ValueError("It is a camera's raw file or a layered TIFF. Export a flat TIFF or a JPEG.")
+        raise Refusal("It is a camera's raw file or a layered TIFF. Export a flat TIFF or a JPEG.")
     sizes = [(tags.number(Tag.ImageWidth), tags.number(Tag.ImageLength)) for tags in pages]
     if not sizes or not all(width * height for width, height in sizes):
         raise SyntaxError("it gives no size")
@@ -78,10 +79,10 @@ def header(data: bytes) -> Header:
         tile = tags.number(Tag.TileWidth) * tags.number(Tag.TileLength)
         too_large = tile > max(1 << 24, 4 * tags.number(Tag.ImageWidth) * tags.number(Tag.ImageLength))
         if too_large or tags.number(Tag.SamplesPerPixel) > _MOST_CHANNELS or tags.number(_IMAGE_DEPTH) > 1:
-            raise ValueError("It is a volume, or claims huge tiles or over 64 channels. Export an ordinary TIFF.")
+            raise Refusal("It is a volume, or claims huge tiles or over 64 channels. Export an ordinary TIFF.")
     header = check_limits(Header(*max(sizes, key=lambda size: size[0] * size[1]), len(sizes)))
     if sum(map(pixels.decoded_bytes, pages)) > _MOST_DECODED_BYTES:
-        raise ValueError("Its channels hold over 2 GB, which is the limit. Use a smaller copy.")
+        raise Refusal("Its channels hold over 2 GB, which is the limit. Use a smaller copy.")
     return header
 
 

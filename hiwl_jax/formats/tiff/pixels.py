@@ -9,6 +9,7 @@ import numpy as np
 from PIL import TiffImagePlugin
 from PIL.ExifTags import Base as Tag
 
+from hiwl_jax.formats.errors import Refusal, quiet_codecs
 from hiwl_jax.formats.metadata import exif
 from hiwl_jax.formats.metadata.tags import LONG, SHORT, Tags, TagWriter
 from hiwl_jax.formats.picture import Frame, from_pillow, refuse_depth, scale_by_alpha, view_with_pillow
@@ -41,7 +42,7 @@ def decoded_bytes(tags: Tags) -> int:
     return tags.number(Tag.ImageWidth) * tags.number(Tag.ImageLength) * channels * sample
 
 
-def refusal(tags: Tags) -> ValueError | None:
+def refusal(tags: Tags) -> Refusal | None:
     """Why a page's kind of sample cannot be marked, if it cannot."""
     bits, colours = set(tags.numbers(Tag.BitsPerSample) or [1]), tags.number(Tag.PhotometricInterpretation, _GREY)
     if (number_format := tags.number(Tag.SampleFormat, _UNSIGNED)) != _UNSIGNED:
@@ -58,6 +59,8 @@ def _check_whole(data: bytes, tags: Tags) -> None:
     """Raises if a strip or tile is cut short. Decoders would fill it in."""
     starts = tags.numbers(Tag.TileOffsets) or tags.numbers(Tag.StripOffsets)
     sizes = tags.numbers(Tag.TileByteCounts) or tags.numbers(Tag.StripByteCounts)
+    if not starts and tags.number(Tag.Compression) != OLD_JPEG:
+        raise EOFError("it does not say where its pixels are")
     is_jpeg = tags.number(Tag.Compression) == JPEG
     for start, size in zip(starts, sizes, strict=False):
         if start + size > len(data) or (is_jpeg and size and data.find(b"\xff\xd9", start, start + size) < 0):
@@ -77,12 +80,13 @@ def _samples(data: bytes, index: int, tags: Tags) -> np.ndarray:
         return from_pillow(_open_with_pillow(data, index)).pixels
     import tifffile  # It is slow to import, and most runs meet no TIFF.
 
-    try:
-        with tifffile.TiffFile(io.BytesIO(data)) as file:
-            # Small reads and one thread keep it from holding much more than the result.
-            planes = file.pages[index].asarray(squeeze=False, maxworkers=1, buffersize=_STRIP_BYTES)
-    except ValueError as error:
-        raise OSError(error) from error
+    # Closing the stream lets go of the data, which tifffile would hold until the next garbage collection.
+    with quiet_codecs(), io.BytesIO(data) as stream, tifffile.TiffFile(stream) as file:
+        page = file.pages[index]
+        if min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(page.chunked):
+            raise EOFError("some of its strips are missing")
+        # Small reads and one thread keep it from holding much more than the result.
+        planes = page.asarray(squeeze=False, maxworkers=1, buffersize=_STRIP_BYTES)
     samples = planes[0, 0] if len(planes) == 1 else np.moveaxis(planes[:, 0, :, :, 0], 0, -1)
     if colours == PALETTE:
         palette = np.reshape(tags.numbers(Tag.ColorMap), (3, -1)).T

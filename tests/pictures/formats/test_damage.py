@@ -53,6 +53,9 @@ DAMAGED = {
         (data := animated(image, "PNG"))[: data.rindex(b"fcTL") - 4] + chunk(b"IEND", b"")
     ),
     "tiff with half a jpeg strip": short_jpeg_strip,
+    "tiff that lists too few strips": lambda image: saved_tiff(
+        np.asarray(image), compression="zlib", rowsperstrip=16
+    ).replace(struct.pack("<HHII", 278, 4, 1, 16), struct.pack("<HHII", 278, 4, 1, 8)),
 }
 
 
@@ -81,6 +84,11 @@ def test_a_cameras_quirks_are_no_damage(quirk, copy, small):
     original = saved(small, "JPEG", quality=90)
     marked = copy(QUIRKS[quirk](original))
     assert (opened(marked.data).tobytes(), marked.notes) == (opened(copy(original).data).tobytes(), ())
+
+
+def test_a_sound_files_oddities_are_not_logged(copy, small, caplog):
+    assert copy(saved(small, "TIFF", tiffinfo={274: 0})).notes == ()
+    assert not caplog.records
 
 
 def test_rare_subsampling_is_no_damage(copy):

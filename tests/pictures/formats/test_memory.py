@@ -1,3 +1,4 @@
+import gc
 import threading
 import tracemalloc
 
@@ -15,12 +16,17 @@ from .builders import saved_tiff
 def test_marking_a_deep_tiff_stays_within_the_room_that_it_asks_for(compression, marker, image):
     pixels = np.asarray(image.resize((2000, 1600))) * np.uint16(257)
     data = saved_tiff(pixels, compression=compression)
-    marker.embed(data, "compiles")
+    marker.embed(data, "x")  # Compiles, and fills caches.
+    gc.disable()  # A collection may be long in coming, so nothing large may wait for one.
     tracemalloc.start()
-    marker.embed(data, "x")
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    try:
+        marker.embed(data, "x")
+        left, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
     assert 2 * pixels.nbytes < peak < formats.memory_needed(data) - len(data)
+    assert left < pixels.nbytes
 
 
 def test_a_file_is_not_even_read_while_there_is_no_room(tmp_path, monkeypatch, small):
