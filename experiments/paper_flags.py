@@ -11,6 +11,8 @@ from watermark_common.io.files import local_path
 
 
 class PaperFlags:
+    """Defines the flags that choose a paper's experiments, preset and folders, and writes the results there."""
+
     def __init__(self, paper: str, experiments: dict[str, Experiment], module_name: str) -> None:
         self._paper, self._experiments = paper, experiments
         own: dict[str, Any] = {"module_name": module_name}
@@ -41,6 +43,7 @@ class PaperFlags:
         print(draw_result(self._output, name, self._experiments[name]), flush=True)
 
     def write(self, study: Any, settings: dict[str, Any]) -> None:
+        """Measures and draws each chosen experiment."""
         heading = {"preset": self.preset, "settings": settings}
         for name in self.chosen:
             write_result(self._output, name, self._experiments[name], study, heading)
@@ -48,6 +51,7 @@ class PaperFlags:
         print(f"Wrote the results to {self._output}.")
 
     def run(self, measure: Callable[[], None]) -> None:
+        """Calls `measure`, or with --redraw only draws from the JSON that it left."""
         if not flags.FLAGS.redraw:
             measure()
             return

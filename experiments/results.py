@@ -16,7 +16,14 @@ _DIGITS = 5
 
 
 class Experiment(NamedTuple):
-    """`measure` takes the paper's study, and its result goes to `table` and `plot`. A `sheet` shows real pictures."""
+    """One table or figure.
+
+    Attributes:
+        measure: Takes the paper's study, and returns data that can be saved as JSON.
+        table: Turns that data into Markdown.
+        plot: Draws that data.
+        sheet: Draws real pictures, and so takes the study itself.
+    """
 
     title: str
     measure: Callable[[Any], Any]

@@ -10,6 +10,7 @@ _PIXELS_PER_CALL = 1 << 18  # Small enough to stay in cache between the addition
 
 
 def describe(array: np.ndarray) -> str:
+    """An array's type and shape, for an error message."""
     return f"{array.dtype} of shape {array.shape}"
 
 
@@ -49,12 +50,24 @@ def split_residual(residual: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def add_split(pixels: np.ndarray, raised: np.ndarray, lowered: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """Adds a residual that `split_residual` has divided, saturating at 0 and 255."""
     out = cv2.add(pixels, raised, dst=out)
     return cv2.subtract(out, lowered, dst=out)
 
 
 def add_residual(images: Any, residual: Any) -> np.ndarray:
-    """Eq. 8: adds a float residual (H, W, 3), rounded, to uint8 images (N, H, W, 3), saturating at 0 and 255."""
+    """Marks images with one residual (Eq. 8). No network runs, so this is nearly as fast as copying them.
+
+    Args:
+        images: uint8 (N, H, W, 3).
+        residual: Floats (H, W, 3) in levels out of 255, as `Model.residual` returns. They are rounded.
+
+    Returns:
+        The marked images, saturating at 0 and 255.
+
+    >>> add_residual(np.full((1, 1, 1, 3), 250, np.uint8), [[[-1.6, 0.4, 9.0]]])
+    array([[[[248, 250, 255]]]], dtype=uint8)
+    """
     parts = split_residual(residual)
     images, size = as_images(images, parts[0].shape[:2]), parts[0].size
     marked = np.empty(images.shape, np.uint8)

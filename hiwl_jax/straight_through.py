@@ -5,7 +5,12 @@ import jax.numpy as jnp
 
 
 def with_gradient_of(exact: jax.Array, smooth: jax.Array) -> jax.Array:
-    """The value of `exact` with the gradient of `smooth`."""
+    """The value of `exact` with the gradient of `smooth`.
+
+    >>> value, gradient = jax.value_and_grad(lambda x: with_gradient_of(jnp.round(x), x))(2.3)
+    >>> float(value), float(gradient)
+    (2.0, 1.0)
+    """
     return jax.lax.stop_gradient(exact) + (smooth - jax.lax.stop_gradient(smooth))
 
 

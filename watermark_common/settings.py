@@ -13,6 +13,7 @@ _LONGEST_SHOWN = 60  # Longer values are digests, which tell a user nothing.
 
 
 def setting(default: Value, description: str, *, low: float = -math.inf, high: float = math.inf) -> Value:
+    """A dataclass field with its default, the help for its flag, and the limits that `check_settings` enforces."""
     return dataclasses.field(default=default, metadata={"description": description, "low": low, "high": high})
 
 
@@ -32,7 +33,7 @@ def check_settings(settings: Any) -> None:
 
 
 def refuse_changes(folder: Path, saved: dict[str, Any], settings: dict[str, Any]) -> None:
-    """What a folder keeps counts only for the very same job. `saved` has been through JSON."""
+    """Raises ValueError if a job's `settings` differ from those `saved` as JSON in its folder."""
     for name, value in json.loads(json.dumps(settings)).items():
         if (old := saved.get(name)) != value:
             what = f"{name}={old!r}, not {value!r}" if len(f"{old}{value}") < _LONGEST_SHOWN else f"another {name}"

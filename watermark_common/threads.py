@@ -15,11 +15,12 @@ _AHEAD_PER_THREAD = 2
 
 
 def count_cores() -> int:
-    """Those that this process may use, which on a cluster are fewer than the machine's."""
+    """The number of cores that this process may use, which on a cluster is fewer than the machine's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def thread_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`function` of each item, in order, computed on a few threads."""
     if len(items) < 2:
         return [function(item) for item in items]
     with ThreadPoolExecutor(min(count_cores(), _MOST_THREADS)) as pool:
@@ -42,7 +43,7 @@ def lazy_map(function: Callable[[Item], Result], items: Iterable[Item], threads:
 
 
 class Budget:
-    """Lets threads go ahead while their needs fit in `size`. One that needs more than all of it goes alone."""
+    """A limit on what threads hold at once, such as memory. A need that exceeds the whole `size` is met alone."""
 
     def __init__(self, size: int) -> None:
         self._size, self._taken, self._changed = size, 0, threading.Condition()

@@ -5,15 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from capacity_jax.cli.arguments import make_parser
-from watermark_common.cli.terminal import ERROR, run_command, say
+from watermark_common.cli.terminal import run_command
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
     sys.path.append(str(Path.cwd()))  # For what the user's own model imports.
-    try:
-        return run_command(make_parser(), arguments)
-    except Exception as error:  # Python would exit with status 1, which here means "not marked".
-        first_line, *_ = str(error).split("\n")
-        say(f"error: {type(error).__name__}: {first_line}", error=True)
-        return ERROR
+    return run_command(make_parser(), arguments)

@@ -16,6 +16,7 @@ def _cells(quality: dict[str, float]) -> list[str]:
 
 
 def measure(study: Study) -> dict[str, Any]:
+    """Table 2: each method's quality in each domain. Ours is also measured on the fewer covers that peers get."""
     settings, cases = study.settings, {OURS: Case(study.settings.images)}
     if peers := study.peer_cases("cover"):
         cases |= {f"{OURS}, on the peers' covers": Case(settings.peer_images)} | peers
@@ -26,6 +27,7 @@ def measure(study: Study) -> dict[str, Any]:
 
 
 def table(data: dict[str, Any]) -> str:
+    """Table 2 as Markdown, with the paper's rows quoted beneath ours."""
     rows = []
     for domain, methods in data.items():
         rows += [[domain, name, *_cells(quality)] for name, quality in methods.items()]
@@ -36,8 +38,10 @@ def table(data: dict[str, Any]) -> str:
 
 
 def measure_domains(domains: Iterable[str], study: Study) -> dict[str, Any]:
+    """The quality of our mark in each of `domains`, for Figures 10 and 11."""
     return {domain: study.quality(Case(study.settings.images, domain=domain)) for domain in domains}
 
 
 def quality_table(label: str, data: dict[str, Any]) -> str:
+    """PSNR, SSIM and APD as Markdown, with a row for each entry of `data`."""
     return markdown([label, *_HEADER[:4]], [[name, *_cells(quality)[:4]] for name, quality in data.items()])

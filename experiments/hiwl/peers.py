@@ -12,7 +12,7 @@ SMALLEST_SIDE = 256  # invisible-watermark refuses less.
 
 @dataclasses.dataclass(frozen=True)
 class Peer:
-    """`embed` and `read` are the package's own calls, on one BGR image."""
+    """Another package's watermark. `embed` and `read` are its own calls, on one BGR image."""
 
     bits: int
     embed: Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -62,6 +62,7 @@ PEERS: dict[str, Callable[[], Peer]] = {
 
 
 def open_peer(name: str) -> Peer:
+    """Loads one of PEERS, or says how to install it."""
     try:
         return PEERS[name]()
     except ModuleNotFoundError as error:

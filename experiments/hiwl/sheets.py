@@ -64,6 +64,8 @@ def _heatmaps(study: Study, marked: np.ndarray) -> list[np.ndarray]:
 
 
 def measure_heatmaps(study: Study) -> float:
+    """Figure 4: the mean correlation between the decoder's gradient and the cover's fine detail."""
+
     def correlation(sample: Sample) -> float:
         greys = (cv2.cvtColor(cover, cv2.COLOR_RGB2GRAY) for cover in sample.covers)
         details = [cv2.GaussianBlur(np.abs(cv2.Laplacian(grey, cv2.CV_32F)), (0, 0), 1.5) for grey in greys]
@@ -74,6 +76,7 @@ def measure_heatmaps(study: Study) -> float:
 
 
 def draw_heatmaps(study: Study) -> Image.Image:
+    """Figure 4: marked pictures above the decoder's gradient on them."""
     marked = _marked(study, _shown(study))
     heats = (
         colormaps["inferno"](heat / np.percentile(heat, 99), bytes=True)[..., :3] for heat in _heatmaps(study, marked)
@@ -95,6 +98,8 @@ def _distorted(study: Study, covers: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def measure_distortions(study: Study) -> dict[str, float]:
+    """Figure 6: how far each training distortion changes a pixel on average, in levels."""
+
     def changes(sample: Sample) -> dict[str, float]:
         distorted = _distorted(study, sample.covers)
         return {name: float(np.abs(images.astype(int) - sample.marked).mean()) for name, images in distorted.items()}
@@ -103,16 +108,19 @@ def measure_distortions(study: Study) -> dict[str, float]:
 
 
 def draw_distortions(study: Study) -> Image.Image:
+    """Figure 6: one marked picture under each training distortion."""
     cells = [(name.replace("_", " "), images[0]) for name, images in _distorted(study, _shown(study)).items()]
     return contact_sheet([cells[start : start + 6] for start in range(0, len(cells), 6)])
 
 
 def measure_methods(study: Study) -> dict[str, Any]:
+    """Figure 7: each method's quality on the same covers."""
     cases = {OURS: Case(study.settings.peer_images)} | study.peer_cases("cover")
     return {name: study.quality(case) for name, case in cases.items()}
 
 
 def draw_methods(study: Study) -> Image.Image:
+    """Figure 7: each method's marked pictures beside their amplified marks."""
     shown, rows = _shown(study)[:2], []
     for name in (OURS, *study.settings.peer_names):
         is_peer = isinstance(method := study.method(name), Peer)
@@ -126,6 +134,7 @@ def draw_methods(study: Study) -> Image.Image:
 
 
 def measure_residuals(study: Study) -> dict[str, float]:
+    """Figure 8: how much a residual depends on the cover, and how much on the message."""
     count = study.settings.few_images
     covers, messages = study.covers("coco", count), study.messages(count)
     return {
@@ -135,6 +144,8 @@ def measure_residuals(study: Study) -> dict[str, float]:
 
 
 def draw_residuals(study: Study) -> Image.Image:
+    """Figure 8: the residuals of three messages on two covers."""
+
     def stretched(bits: np.ndarray, cover: np.ndarray) -> np.ndarray:
         residual = study.model().residual(bits, cover)
         return (127.5 * (1 + residual / np.abs(residual).max())).astype(np.uint8)
@@ -148,6 +159,7 @@ def draw_residuals(study: Study) -> Image.Image:
 
 
 def draw_domains(domains: tuple[str, ...], study: Study) -> Image.Image:
+    """Figures 10 and 11: covers of each domain, their marked copies, and the amplified marks."""
     covers = np.concatenate([_shown(study, domain) for domain in domains])
     marked = _marked(study, covers)
     rows = {"cover": covers, "marked": marked, "amplified mark": amplified_residual(covers, marked)}

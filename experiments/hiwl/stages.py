@@ -14,12 +14,14 @@ _SEEN = {"latent": "cover", "single-shot": "coco"}
 
 
 def likeness(model: Model, messages: np.ndarray, covers: np.ndarray) -> float:
-    """The mean correlation between any two residuals. One message, or one cover, goes with all of the other."""
+    """The mean correlation between residuals: of one message on many covers, or of many messages on one."""
     residuals = [model.residual(bits, cover).ravel() for bits, cover in itertools.product(messages, covers)]
     return float(np.corrcoef(residuals)[np.triu_indices(len(residuals), 1)].mean())
 
 
 def measure(study: Study) -> dict[str, Any]:
+    """Table 8: quality and accuracy after stage 1 alone, stage 2 alone, and both."""
+
     def scores(case: Case) -> dict[str, Any]:
         return {"quality": study.quality(case)} | {suite: study.accuracy(case, suite) for suite in ("released", "mild")}
 
@@ -32,6 +34,7 @@ def measure(study: Study) -> dict[str, Any]:
 
 
 def table(data: dict[str, Any]) -> str:
+    """Table 8 as Markdown, above the paper's rows."""
     rows, quoted = [], []
     for name, run in data.items():
         for test in _SEEN:

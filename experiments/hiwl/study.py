@@ -30,7 +30,15 @@ STAGES = "stage-1", "stage-2", "both"
 
 
 class Case(NamedTuple):
-    """`method` is OURS, a peer or one of STAGES. Its encoder `sees` the cover, or another picture of some domain."""
+    """One way to mark a set of covers.
+
+    Attributes:
+        images: How many covers.
+        method: OURS, a peer, or one of STAGES.
+        domain: Where the covers come from.
+        sees: What the encoder is shown: the "cover" itself, a flat level, or another picture from this domain.
+        subtracted: Whose residual an attacker then subtracts.
+    """
 
     images: int
     method: str = OURS
@@ -43,6 +51,8 @@ class Case(NamedTuple):
 
 
 class Sample(NamedTuple):
+    """A case's covers, their marked copies, and the message in each."""
+
     covers: np.ndarray
     marked: np.ndarray
     messages: np.ndarray
@@ -53,7 +63,7 @@ def _digest(arrays: Any) -> str:
 
 
 class Study:
-    """Measures what is asked for, unless `folder` has it already. `data` has a folder for each of DOMAINS."""
+    """Measures cases, and keeps each result in `folder` so that a run resumes. `data` has a folder for each domain."""
 
     def __init__(self, settings: StudySettings, data: Path, train_data: str, folder: Path) -> None:
         self.settings, self._data, self._train_data = settings, data, train_data
@@ -141,5 +151,6 @@ class Study:
 
 
 def enlarged_for_peers(covers: np.ndarray) -> np.ndarray:
+    """Covers enlarged to the smallest size that every peer accepts."""
     side = max(covers.shape[1], SMALLEST_SIDE)
     return np.stack([cv2.resize(cover, (side, side), interpolation=cv2.INTER_CUBIC) for cover in covers])

@@ -60,6 +60,7 @@ def _measure(name: str, study: Study) -> dict[str, Any]:
 
 
 def measure(study: Study) -> dict[str, Any]:
+    """Table 4: each method's time to load, mark and save a picture."""
     data: dict[str, Any] = {}
     for name in (OURS, *study.settings.peer_names):
         part = f"{name}/timing-{study.settings.timed_images}"
@@ -68,6 +69,7 @@ def measure(study: Study) -> dict[str, Any]:
 
 
 def table(data: dict[str, Any]) -> str:
+    """Table 4 as Markdown, above the paper's rows."""
     rows = []
     for name, row in data.items():
         counted = f"{row['operations'] / 1e6:,.2f}" if "operations" in row else ""

@@ -12,6 +12,8 @@ from hiwl_jax.straight_through import quantise
 
 
 class Mix(NamedTuple):
+    """Chains of distortions by name, and the share of images that each chain gets."""
+
     chains: tuple[tuple[str, ...], ...]
     shares: tuple[float, ...]
 
@@ -24,7 +26,11 @@ class Draws(NamedTuple):
 
 
 def parse_mix(text: str) -> Mix:
-    """Reads a list such as `jpeg:3, rotate, greyscale+jpeg:0.5`. A `+` chains distortions; a weight defaults to 1."""
+    """Reads a weighted list of distortions. A `+` chains two, and a weight defaults to 1.
+
+    >>> parse_mix("jpeg:3, greyscale+rotate")
+    Mix(chains=(('jpeg',), ('greyscale', 'rotate')), shares=(0.75, 0.25))
+    """
     chains, weights = [], []
     for entry in text.split(","):
         names, _, weight = entry.partition(":")

@@ -9,6 +9,7 @@ from hiwl_jax.colour import LUMA
 
 
 def greyscale(image: jax.Array) -> jax.Array:
+    """Replaces each channel with the luma."""
     return jnp.broadcast_to((image @ LUMA)[..., None], image.shape)
 
 
@@ -20,6 +21,7 @@ def colour(image: jax.Array, factor: ArrayLike, kind: ArrayLike) -> jax.Array:
 
 
 def brightness(image: jax.Array, shift: jax.Array) -> jax.Array:
+    """Adds `shift` to every channel."""
     return jnp.asarray(dm_pix.adjust_brightness(image, shift))
 
 

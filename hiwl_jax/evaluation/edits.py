@@ -95,7 +95,10 @@ Edit = Callable[[Trial], np.ndarray]
 
 
 def scaled_suite(level: float) -> dict[str, Edit]:
-    """At level 1, what the authors' released code applies, which their Table 3 reports. Level 0 changes little."""
+    """Table 1's 18 edits, from hardly any change at `level` 0.
+
+    At level 1 they have the strengths of the authors' released code, which their Table 3 reports.
+    """
     kernel, floor = 2 * round(3 * level) + 1, round(_MID_GREY * min(level, 1))
     return {
         "jpeg": lambda t: t.jpeg(round(100 - 60 * level), shifted=True),

@@ -28,32 +28,40 @@ def load_covers(folder: Path, size: int, limit: int | None = None) -> np.ndarray
 
 
 def random_messages(count: int, bits: int, seed: int) -> np.ndarray:
+    """Booleans (count, bits), the same for the same seed."""
     return np.random.default_rng(seed).random((count, bits)) < 0.5
 
 
 def mark(
     method: Method, covers: np.ndarray, messages: np.ndarray, references: np.ndarray | None, strength: float = 1.0
 ) -> np.ndarray:
-    """Gives each cover its own message. The encoder sees `references`: the covers themselves in the latent mode."""
+    """Marks each cover with its own message.
+
+    Args:
+        references: What the encoder sees for each: the covers in the latent mode, or None in the single-shot mode.
+        strength: Multiplies the residuals.
+    """
     seen = [None] * len(covers) if references is None else references
     residuals = (method.residual(bits, reference) for bits, reference in zip(messages, seen, strict=True))
     return add_each(covers, (strength * residual for residual in residuals))
 
 
 def add_each(images: np.ndarray, residuals: Iterable[np.ndarray]) -> np.ndarray:
+    """Eq. 8 with a residual of its own for each image."""
     return np.concatenate([add_residual(image[None], each) for image, each in zip(images, residuals, strict=True)])
 
 
 def accuracy_under(
     name: str, edit: Edit, method: Method, covers: np.ndarray, marked: np.ndarray, messages: np.ndarray, seed: int
 ) -> float:
-    """The percentage of bits that read back after the edit."""
+    """Eq. 10: the percentage of bits that read back after an edit. `name` and `seed` fix the edit's randomness."""
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
     edited = np.stack([edit(Trial(marked[i], covers[i], covers[i - 1], rng)) for i in range(len(covers))])
     return 100 * float(np.mean(method.decode(edited) == messages))
 
 
 def with_mean(accuracy: dict[str, float]) -> dict[str, float]:
+    """Accuracies by edit, and their mean under the name "mean"."""
     return accuracy | {"mean": float(np.mean(list(accuracy.values())))}
 
 
@@ -68,7 +76,21 @@ def evaluate(
     fid: bool = False,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """Returns `quality` by measure, and `accuracy` in percent by suite and edit, with each suite's `mean`."""
+    """Scores marked images by their quality (Table 2) and by their bit accuracy under edits (Table 3).
+
+    Args:
+        model: What reads the messages.
+        covers: uint8 (N, H, W, 3).
+        marked: The same with their marks.
+        messages: Booleans (N, bits).
+        suites: Names in SUITES.
+        lpips: Whether to measure LPIPS, which needs the `perceptual` extra.
+        fid: The same for FID.
+        seed: Seeds the edits.
+
+    Returns:
+        `quality` by measure, and `accuracy` in percent by suite and edit, with each suite's `mean`.
+    """
     measures = quality.measure_quality(covers, marked, with_lpips=lpips, with_fid=fid)
     edits = {edit: name for suite in suites for name, edit in SUITES[suite].items()}  # Suites share some edits.
     scores = {

@@ -112,7 +112,14 @@ def add_residual_to_files(
     residual: Any,
     overwrite: bool = False,
 ) -> None:
-    """Loads, marks (Eq. 8) and saves RGB pictures of the residual's size, on all cores. It stops at the first error."""
+    """Loads, marks (Eq. 8) and saves pictures, on all cores. It stops at the first error.
+
+    Args:
+        sources: RGB pictures of the residual's size.
+        targets: Where each goes. Another extension converts it.
+        residual: Floats (H, W, 3) in levels out of 255, as `Model.residual` returns.
+        overwrite: Whether a target may exist. A source or a key is never replaced.
+    """
     pairs = list(zip(map(local_path, sources), map(local_path, targets), strict=False))
     if not len({target for _, target in pairs}) == len(sources) == len(targets):
         raise ValueError(f"Got {len(sources)} sources; expected as many different targets.")

@@ -16,6 +16,8 @@ _ANY_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{2,3}", re.IGNORECASE)
 
 
 class Picture(NamedTuple):
+    """A file that was found among the inputs."""
+
     path: Path
     name: Path  # Its path within the input that held it.
 

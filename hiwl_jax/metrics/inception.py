@@ -66,6 +66,7 @@ class Inception(nn.Module):
 
 
 def load_inception_params() -> Params:
+    """Downloads torchvision's Inception v3 weights, and folds each batch norm into its convolution."""
     weights, params = download_weights("timm/inception_v3.tv_in1k"), {}
     for name in (key.removesuffix(".conv.weight") for key in weights if key.endswith(".conv.weight")):
         scale = weights[f"{name}.bn.weight"] / np.sqrt(weights[f"{name}.bn.running_var"] + 1e-3)

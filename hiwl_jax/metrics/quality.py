@@ -22,7 +22,12 @@ def _each(function: Callable[..., Any], *images: np.ndarray) -> np.ndarray:
 
 
 def psnr(covers: np.ndarray, marked: np.ndarray) -> float:
-    """Of the whole set's mean squared error."""
+    """The peak signal-to-noise ratio in dB, of the whole set's mean squared error.
+
+    >>> covers = np.zeros((1, 16, 16, 3), np.uint8)
+    >>> round(psnr(covers, covers + 1), 2)
+    48.13
+    """
     squared_error = _each(lambda a, b: np.mean((a - b) ** 2, (1, 2, 3)), covers, marked).mean()
     return float(-10 * np.log10(squared_error)) if squared_error else np.inf
 
@@ -42,11 +47,17 @@ def _pretrained(network: type[nn.Module], load_params: Callable[[], Params]) -> 
 
 
 def lpips(covers: np.ndarray, marked: np.ndarray) -> float:
+    """The mean LPIPS-VGG distance (Zhang et al., 2018). It needs the `perceptual` extra."""
     return float(_each(_pretrained(Lpips, load_lpips_params), covers, marked).mean())
 
 
 def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
-    """Between the Gaussians fitted to two sets of features (N, D)."""
+    """The squared Fréchet distance between the Gaussians fitted to two sets of features (N, D).
+
+    >>> features = np.random.default_rng(0).normal(size=(50, 4))
+    >>> round(frechet_distance(features, features + 3), 6)
+    36.0
+    """
     centred = [(each - each.mean(0)) / np.sqrt(len(each) - 1) for each in (first.astype(float), second.astype(float))]
     # The trace of the root of the covariances' product, without the root, which is unstable when N is below D.
     factors = [np.linalg.qr(each).R for each in centred]
@@ -55,7 +66,7 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def fid(covers: np.ndarray, marked: np.ndarray) -> float:
-    """Over the whole set. It falls as the set grows, so compare it only between sets of one size."""
+    """The Fréchet Inception distance. It falls as a set grows, so compare it only between sets of one size."""
     if len(covers) < 2:
         raise ValueError(f"Got {len(covers)} image; FID needs at least 2.")
     features = _pretrained(Inception, load_inception_params)
@@ -63,6 +74,7 @@ def fid(covers: np.ndarray, marked: np.ndarray) -> float:
 
 
 def measure_quality(covers: np.ndarray, marked: np.ndarray, *, with_lpips: bool, with_fid: bool) -> dict[str, float]:
+    """`pixel_quality`, and LPIPS and FID if they are asked for."""
     learned = {"lpips": lpips} if with_lpips else {}
     learned |= {"fid": fid} if with_fid else {}
     return pixel_quality(covers, marked) | {name: measure(covers, marked) for name, measure in learned.items()}

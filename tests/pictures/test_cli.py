@@ -50,6 +50,11 @@ def test_a_folder_may_have_a_dot_in_its_name(hiwl, folder):
     assert Path(folder, "cup.jpg").is_file()
 
 
+def test_a_crash_is_never_taken_for_an_unmarked_picture(hiwl, monkeypatch):
+    monkeypatch.setattr(hiwl_jax.Watermarker, "read_all", lambda *_: 1 / 0)
+    assert hiwl("read", "cup.jpg") == (2, "", "error: ZeroDivisionError: division by zero\n")
+
+
 def test_a_strangers_payload_is_inert_in_a_terminal(hiwl):
     hiwl("embed", "cup.jpg", "--output", "out.png", "--text", "\x1b[2J\n\u202e")
     assert r'"\x1b[2J\n\u202e"' in hiwl("read", "out.png")[1]

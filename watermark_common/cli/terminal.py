@@ -1,4 +1,4 @@
-"""What both commands share: printing that a terminal cannot mistake for orders, parsing, and errors of one line."""
+"""What both commands share: parsing arguments, printing safely, and errors of one line."""
 
 import argparse
 import os
@@ -19,7 +19,11 @@ _KEY = re.compile(r"(watermark-key-\d+:)\s*\w+", re.IGNORECASE)  # In case one i
 
 
 def inert(text: str) -> str:
-    """Payloads and file names come from strangers, so control characters are shown and never obeyed."""
+    """Text with its control characters spelled out, since payloads and file names come from strangers.
+
+    >>> print(inert("Zoë" + chr(27) + "[2J"))
+    Zoë\\x1b[2J
+    """
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -29,9 +33,10 @@ def say(*lines: str, error: bool = False) -> bool:
     That raises nothing, so that a command which writes files still finishes them.
     """
     stream = sys.stderr if error else sys.stdout
+    encoding = stream.encoding or "utf-8"
     text = _KEY.sub(r"\1…", "\n".join(map(inert, lines)))
     try:
-        print(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream, flush=True)
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
     except BrokenPipeError:
         _silence(stream)
         return False
@@ -125,7 +130,12 @@ def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None
         options = parser.parse_args(arguments)
         return options.run(options)
 
-    return exit_status(run)
+    try:
+        return exit_status(run)
+    except Exception as error:  # Python would exit with status 1, which here means "no mark".
+        first_line, *_ = str(error).split("\n")
+        say(f"error: {type(error).__name__}: {first_line}", error=True)
+        return ERROR
 
 
 def exit_status(run: Callable[[], int]) -> int:

@@ -1,4 +1,4 @@
-"""Finding files, and writing files and folders whole or not at all, over others only when told to."""
+"""Finding files, and writing files and folders that appear whole or not at all."""
 
 import contextlib
 import os
@@ -12,7 +12,10 @@ from watermark_common.io.protection import refuse_irreplaceable
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
-    """A path as a user wrote it. `Path` alone would make local folders named ~, - and gs:, where work gets lost."""
+    """A path as a user wrote it, with ~ expanded.
+
+    It refuses a URL or "-". `Path` alone would make local folders of those names, where work gets lost.
+    """
     if re.match(r"\w\w+://", text := os.fspath(path)):
         raise ValueError(f"Got {text}; expected a path on this machine. Download it, or mount its bucket.")
     if path == "-":
@@ -124,6 +127,7 @@ def write_new(
 
 
 def refuse_used_folder(path: Path) -> None:
+    """Raises FileExistsError unless `path` is new or an empty folder."""
     if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
         raise FileExistsError(f"{path} exists; choose a new folder.")
 

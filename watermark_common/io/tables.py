@@ -78,7 +78,11 @@ def _looks_like_a_value(text: str) -> bool:
 
 
 def as_cell(text: str) -> str:
-    """Text that a spreadsheet will neither run as a formula nor rewrite. Where it would, an apostrophe leads."""
+    """Text that a spreadsheet will neither run as a formula nor rewrite. Where it would, an apostrophe leads.
+
+    >>> print(*map(as_cell, ["agency 1", "=1+1", "Jan 2027"]), sep=", ")
+    agency 1, '=1+1, 'Jan 2027
+    """
     text = inert(text)
     is_formula = unicodedata.normalize("NFKC", text).lstrip().startswith(tuple("=+-@'"))
     return f"'{text}" if is_formula or _looks_like_a_value(text) else text

@@ -14,15 +14,18 @@ _STEPS_KEPT = 2
 
 
 def latest_step(folder: Path) -> int | None:
+    """The number of the last whole checkpoint in `folder`, or None."""
     return max(ocp.utils.checkpoint_steps(folder.resolve()), default=None) if folder.is_dir() else None
 
 
 def refuse_existing(folder: Path) -> None:
+    """Raises FileExistsError if `folder` holds a checkpoint."""
     if latest_step(folder) is not None:
         raise FileExistsError(f"{folder} already holds a checkpoint; expected a new folder.")
 
 
 def save(folder: Path, step: int, settings: dict[str, Any], **trees: Any) -> None:
+    """Writes a step's settings and trees, and deletes all but the last two steps."""
     items = {name: ocp.args.StandardSave(jax.device_get(tree)) for name, tree in trees.items()}
     options = ocp.CheckpointManagerOptions(max_to_keep=_STEPS_KEPT, enable_async_checkpointing=False)
     with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
@@ -31,7 +34,7 @@ def save(folder: Path, step: int, settings: dict[str, Any], **trees: Any) -> Non
 
 
 def forget_paths(folder: Path) -> None:
-    """Orbax looks only at whether its markers exist. They spell out the local path, which a shared model should not."""
+    """Empties Orbax's completion markers. It needs only that they exist, and they hold the local path."""
     for marker in folder.rglob("commit_success.txt"):
         marker.write_bytes(b"")
 
@@ -49,6 +52,7 @@ def _restore(folder: Path, name: str, how: Any) -> Any:
 
 
 def restore_settings(folder: Path) -> dict[str, Any]:
+    """The settings of the latest step."""
     return _restore(folder, "settings", ocp.args.JsonRestore())
 
 
