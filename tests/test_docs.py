@@ -1,3 +1,4 @@
+import ast
 import json
 import re
 import tempfile
@@ -34,6 +35,27 @@ def test_orbax_alone_reads_a_checkpoint_as_documented(model):
     (example,) = re.findall(r"```python\n(.*?)```", (DOCS / "format.md").read_text("utf-8"), re.DOTALL)
     exec(example.replace("/absolute/path/to/run", str(DOCS.parent / "hiwl_jax/weights/hiwl-128")), names := {})
     jax.tree.map(np.testing.assert_array_equal, names["params"], model.params)
+
+
+def defined_names(node, prefix=""):
+    for child in node.body:
+        targets = child.targets if isinstance(child, ast.Assign) else [getattr(child, "target", child)]
+        for target in targets:
+            yield prefix + getattr(target, "name", getattr(target, "id", ""))
+        if isinstance(child, ast.ClassDef):
+            yield from defined_names(child, f"{child.name}.")
+
+
+def test_the_architecture_page_names_only_files_and_functions_that_exist():
+    page = (DOCS / "architecture.md").read_text("utf-8")
+    tables = re.findall(r"^\|.*`(\w+)/`.*\n\| ---.*\n((?:\|.*\n)+)", page, re.MULTILINE)
+    assert len(tables) == 5
+    for package, rows in tables:
+        for name in re.findall(r"`(.*?)`", rows.replace("`hiwl`", "").replace("`capacity`", "")):
+            if name.endswith((".py", "/")):
+                assert (path := DOCS.parent / package / name).exists(), path
+            else:
+                assert name in defined_names(ast.parse(path.read_text("utf-8"))), (path, name)
 
 
 def test_every_link_leads_somewhere():
