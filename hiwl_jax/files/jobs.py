@@ -79,18 +79,21 @@ def target_in(folder: Path, name: Path, format: str | None) -> Path:
 def names_a_file(output: str, inputs: list[Path]) -> bool:
     """Whether --output, as it was typed, is a picture's name and not a folder's."""
     path = local_path(output)
-    if path.is_dir() or output.endswith(("/", "\\")):
+    if path.is_dir():
         return False
-    if path.suffix.lower() in formats.EXTENSIONS:
+    is_folder_name = output.endswith(("/", "\\"))
+    if path.suffix.lower() in formats.EXTENSIONS and not is_folder_name:
         return True
+    if path.exists():
+        raise ValueError(f"--output {output} is an existing file; expected a folder, or the name of a picture.")
+    if is_folder_name:
+        return False
     one_file = len(inputs) == 1 and not inputs[0].is_dir()
     if _UNWRITABLE_PICTURE.fullmatch(path.suffix) or (one_file and _ANY_EXTENSION.fullmatch(path.suffix)):
         raise ValueError(
             f"Cannot write {path.suffix} files; expected one of {', '.join(formats.FORMATS)}. "
             f"For a folder of that name, write {output}/"
         )
-    if path.exists():
-        raise ValueError(f"--output {output} is a file, and not named like a picture; expected a folder.")
     return False
 
 

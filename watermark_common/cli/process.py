@@ -49,9 +49,9 @@ def cache_folder() -> Path | None:
 
 def cache_compilations() -> None:
     """Keeps JAX's compiled programs between runs, and mends damaged ones. Call it before JAX is imported."""
-    if (folder := cache_folder()) is None or "JAX_COMPILATION_CACHE_DIR" in os.environ:
+    if (own := cache_folder()) is None:
         return
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    folder = Path(os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(own)))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     show = warnings.showwarning
 

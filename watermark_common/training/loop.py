@@ -58,7 +58,9 @@ def _resume(job: Job[State], fresh: State, folder: Path | None) -> tuple[int, St
     if folder is None or (step := checkpoints.latest_step(folder)) is None:
         return 0, fresh
     if not (folder / str(step) / "trainer").exists():
-        raise ValueError(f"{folder} holds a finished model, not a training run; train into a new folder.")
+        raise ValueError(
+            f"{folder} holds a finished model or other numbered folders, not a training run; use a new one."
+        )
     refuse_changes(folder, job.defaults | _ungrouped(checkpoints.restore_settings(folder)), _ungrouped(job.settings))
     params, trainer = job.split(fresh)
     return step, job.join(

@@ -76,6 +76,12 @@ def test_resuming_with_other_settings_is_refused(run, source):
         train(NETWORK, dataclasses.replace(CONFIG, seed=1), source, run)
 
 
+def test_numbered_folders_of_photos_are_never_pruned_as_old_checkpoints(source, tmp_path):
+    (tmp_path / "01").mkdir()
+    with pytest.raises(ValueError, match="not a training run"):
+        train(NETWORK, CONFIG, source, tmp_path)
+
+
 def test_a_non_finite_loss_stops_the_run_and_is_not_saved(source, tmp_path):
     with pytest.raises(FloatingPointError, match=r"step \d is kept"):
         train(NETWORK, dataclasses.replace(CONFIG, learning_rate=1e30), source, tmp_path, checkpoint_every=1)
