@@ -70,21 +70,21 @@ def mark_copy(
     """
     source, target, payload = job.source, job.target, _payload(job)
     format = format or _format_for(source, target)
-    with opened(source, format) as data:
+    with opened(source, format) as data:  # The memory stays reserved until the copy is written.
         marked = marker.embed_file(data, payload, strength, format=format, **options)
-    if _holds(target, marked.data):
-        return Outcome("already done")
-    if overwrite and target in folders and not _carries_a_mark(marker, target):
-        raise ValueError(
-            f"{target} lies among the inputs and has no mark under this key, so it may be an original. "
-            "Move it, or choose another output."
-        )
-    try:
-        _save(source, target, marked.data, overwrite)
-    except FileExistsError:
-        if _holds(target, marked.data):  # Another run has just written it.
+        if _holds(target, marked.data):
             return Outcome("already done")
-        raise
+        if overwrite and target in folders and not _carries_a_mark(marker, target):
+            raise ValueError(
+                f"{target} lies among the inputs and has no mark under this key, so it may be an original. "
+                "Move it, or choose another output."
+            )
+        try:
+            _save(source, target, marked.data, overwrite)
+        except FileExistsError:
+            if _holds(target, marked.data):  # Another run has just written it.
+                return Outcome("already done")
+            raise
     return _outcome(marked, strength)
 
 

@@ -20,6 +20,7 @@ PALETTE_EXPANDED = "its palette became full colour, to make room for the mark"
 VIDEO = "a motion photo's video"
 VIDEO_START = re.compile(rb"ftyp(?<=\0\0\0.ftyp)", re.DOTALL)  # The first box of an MP4 or QuickTime file.
 _FRAMES_VIEWED = 3
+_MOST_MENTIONS = 20
 _LARGEST_DETAIL = 4096  # Bytes. Unknown data of up to this size is taken for a program's settings, and not for content.
 _PADDING = b"\0\xff\r\n "
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
@@ -88,6 +89,13 @@ class Frame(NamedTuple):
         return self._replace(pixels=self.pixels[..., :3], mode="RGB") if self.mode == "RGBX" else self
 
 
+def _mention(mentioned: list[str], text: str) -> None:
+    """Adds the text once. A file with countless odd parts still gets a short report."""
+    text = text if len(mentioned) < _MOST_MENTIONS or text in (VIDEO, SIGNATURE_REMOVED, *mentioned) else "more"
+    if text not in mentioned:
+        mentioned.append(text)
+
+
 @dataclasses.dataclass
 class Picture:
     """A decoded file: its frames, and all else that is needed to write it again.
@@ -113,12 +121,10 @@ class Picture:
     native_details: list[str] = dataclasses.field(default_factory=list)
 
     def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+        _mention(self.notes, text)
 
     def add_extra(self, name: str) -> None:
-        if name not in self.extras:
-            self.extras.append(name)
+        _mention(self.extras, name)
 
     def add_text(self, keyword: str, content: bytes) -> None:
         """Records text whose encoding is not stated, or often misstated: UTF-8 if it can be, and otherwise Latin-1."""

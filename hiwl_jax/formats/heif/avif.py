@@ -48,6 +48,13 @@ def _open(data: bytes) -> Image.Image:
     return AvifImagePlugin.AvifImageFile(io.BytesIO(data))
 
 
+def _open_animation(data: bytes) -> Image.Image:
+    image = _open(data)
+    if 2 * image.width * image.height > (Image.MAX_IMAGE_PIXELS or math.inf):  # Its decoder would call that damage.
+        raise Image.DecompressionBombError
+    return image
+
+
 def header(data: bytes) -> Header:
     image = _open(data)
     return Header(*image.size, getattr(image, "n_frames", 1))
@@ -83,7 +90,7 @@ def _still(file: Container) -> Frame:
 
 def views(data: bytes, scale: float) -> Iterator[Frame]:
     file, count = Container(data), header(data).frames
-    for frame in view_with_pillow(_open(data), spread(count)) if count > 1 else [_still(file)]:
+    for frame in view_with_pillow(_open_animation(data), spread(count)) if count > 1 else [_still(file)]:
         yield _cropped(file, frame)
 
 
@@ -110,7 +117,7 @@ def decode(data: bytes) -> Picture:
     image, file, count = _open(data), Container(data), header(data).frames
     if (flags := _flags(file)) & _DEEP:
         raise refuse_depth(12 if flags & _TWELVE_BITS else 10, "an 8-bit AVIF, or a 16-bit PNG or TIFF")
-    frames = all_frames(image, count) if count > 1 else [_still(file)]
+    frames = all_frames(_open_animation(data), count) if count > 1 else [_still(file)]
     picture = Picture([_cropped(file, frame) for frame in frames], plays=_plays(file), lossless=False)
     if picture.frames[0].pixels.shape != frames[0].pixels.shape:
         picture.note("its crop was applied to the pixels")

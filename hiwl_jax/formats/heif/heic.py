@@ -24,7 +24,7 @@ from hiwl_jax.formats.picture import (
 )
 from hiwl_jax.formats.saving import as_large_as
 
-_QUALITIES = 58, 70, 85
+_QUALITIES = 58, 70, 85, 100
 _NCLX_FIELDS = "color_primaries", "transfer_characteristics", "matrix_coefficients", "full_range_flag"
 _USUAL_MATRIX = 6
 _LARGEST_UNTILED, _TILE_SIDE = 35_651_584, 2048  # HEVC's highest level allows no more pixels in one image.

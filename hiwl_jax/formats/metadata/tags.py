@@ -60,13 +60,17 @@ class Tags(dict[int, Entry]):
 
 
 class TagReader:
-    """Reads the directories of a TIFF, a BigTIFF or an EXIF block. `first` is where the first one lies."""
+    """Reads the directories of a TIFF, a BigTIFF or an EXIF block.
+
+    `first` is where the first one lies, and `end` is the furthest that any directory or value read so far reaches.
+    """
 
     def __init__(self, data: bytes) -> None:
         self._data, self._order, big = memoryview(data), "<" if data[:2] == b"II" else ">", b"+" in data[2:4]
         self._count, self._word = (struct.Struct(self._order + code) for code in ("QQ" if big else "HI"))
         self._entry = struct.Struct(self._order + ("HHQQ" if big else "HHII"))
         self.first: int = self._word.unpack_from(data, self._word.size)[0]
+        self.end = 0
         # Pages may share a value. Anything else that overlaps could make a small file take any time or room.
         self._allowance, self._seen = 4 * len(data), set[tuple[int, int]]()
 
@@ -82,6 +86,7 @@ class TagReader:
     def read(self, at: int, depth: int = 0) -> Tags:
         tags, end = Tags(self._order), self.link_position(at)
         self._spend(end - at)
+        self.end = max(self.end, end + self._word.size)
         for start in range(at + self._count.size, end, self._entry.size):
             tag, kind, count, position = self._entry.unpack_from(self._data, start)
             size = count * _SIZES.get(kind, 0)
@@ -92,6 +97,7 @@ class TagReader:
                 continue
             self._spend(0 if (position, size) in self._seen else size)
             self._seen.add((position, size))
+            self.end = max(self.end, position + size)
             tags[tag] = Entry(kind, self._data[position : position + size], position)
             if tag in _POINTERS or (kind in (_DIRECTORY, _DIRECTORY8) and tag != SUB_IMAGES):
                 self._follow(tags, tag, depth)

@@ -42,6 +42,7 @@ _STORAGE_TAGS |= {*range(322, 326), SUB_IMAGES, 340, 341, *range(512, 522), *ran
 _PAGE_TAGS = {Tag.NewSubfileType, Tag.SubfileType, Tag.PageNumber, Tag.Orientation, Tag.ImageResources}
 _INCHES = 2
 _UNITS_PER_INCH = {_INCHES: 1, 3: 2.54}
+_MOST_DIRECTORIES = 2 * MOST_FRAMES + 2  # Each page may have a preview.
 _MOST_CHANNELS, _MOST_DECODED_BYTES = 64, 1 << 31
 
 
@@ -60,7 +61,7 @@ def _is_page(tags: Tags) -> bool:
 
 
 def _directories(data: bytes) -> list[Tags]:
-    return TagReader(data).chain(most=2 * MOST_FRAMES + 2)  # Each page may have a preview.
+    return TagReader(data).chain(_MOST_DIRECTORIES)
 
 
 def header(data: bytes) -> Header:
@@ -73,7 +74,7 @@ def header(data: bytes) -> Header:
     sizes = [(tags.number(Tag.ImageWidth), tags.number(Tag.ImageLength)) for tags in pages]
     if not sizes or not all(width * height for width, height in sizes):
         raise SyntaxError("it gives no size")
-    if len(directories) > 2 * MOST_FRAMES + 1:
+    if len(directories) == _MOST_DIRECTORIES:
         return Header(*sizes[0], len(directories))
     for tags in pages:  # A decoder makes room for a whole tile, and for every channel and slice.
         tile = tags.number(Tag.TileWidth) * tags.number(Tag.TileLength)
@@ -154,6 +155,14 @@ def _decode_page(data: bytes, index: int, tags: Tags, picture: Picture) -> _Page
     return _Page(_cleaned(tags, picture), storage)
 
 
+def _end(data: bytes) -> int:
+    """Where the last byte lies that the file's directories account for."""
+    reader = TagReader(data)
+    images = reader.chain(_MOST_DIRECTORIES)
+    images += [reader.read(at) for tags in images for at in tags.numbers(SUB_IMAGES)]
+    return max([reader.end, *(start + size for tags in images for start, size in pixels.pieces(tags))])
+
+
 def decode(data: bytes) -> Picture:
     picture = Picture([], native=[])
     for index, tags in enumerate(_directories(data)):
@@ -165,6 +174,7 @@ def decode(data: bytes) -> Picture:
             picture.native.append(_decode_page(data, index, tags, picture))
         elif not _is_preview(tags) and (rest := tags.without({_C2PA_MANIFEST})):
             picture.leave_out("tags that belong to no page", exif.from_tags(rest))
+    picture.leave_out("data after the picture", data[_end(data) :])
     picture.metadata |= _metadata(picture.native[0].tags)
     return picture
 

@@ -55,14 +55,20 @@ def refusal(tags: Tags) -> Refusal | None:
     return None
 
 
-def _check_whole(data: bytes, tags: Tags) -> None:
-    """Raises if a strip or tile is cut short. Decoders would fill it in."""
+def pieces(tags: Tags) -> list[tuple[int, int]]:
+    """Where each strip or tile of an image starts, and its size. An old-style JPEG may be a further piece."""
     starts = tags.numbers(Tag.TileOffsets) or tags.numbers(Tag.StripOffsets)
     sizes = tags.numbers(Tag.TileByteCounts) or tags.numbers(Tag.StripByteCounts)
-    if not starts and tags.number(Tag.Compression) != OLD_JPEG:
+    old_jpeg = zip(tags.numbers(Tag.JpegIFOffset), tags.numbers(Tag.JpegIFByteCount), strict=False)
+    return [*zip(starts, sizes, strict=False), *old_jpeg]
+
+
+def _check_whole(data: bytes, tags: Tags) -> None:
+    """Raises if a strip or tile is cut short. Decoders would fill it in."""
+    if not pieces(tags):
         raise EOFError("it does not say where its pixels are")
     is_jpeg = tags.number(Tag.Compression) == JPEG
-    for start, size in zip(starts, sizes, strict=False):
+    for start, size in pieces(tags):
         if start + size > len(data) or (is_jpeg and size and data.find(b"\xff\xd9", start, start + size) < 0):
             raise EOFError("its pixels are cut short")
 

@@ -14,7 +14,7 @@ from hiwl_jax import formats
 from .builders import VIDEO, animated, box, chunk, claiming, clear, opened, png_with, saved, saved_heic, xmp
 
 NOISE = np.random.default_rng(0).bytes(6000)
-MAKERS = {name: lambda image, name=name: saved(image, name) for name in ("PNG", "WEBP", "GIF", "BMP")}
+MAKERS = {name: lambda image, name=name: saved(image, name) for name in ("PNG", "WEBP", "GIF", "BMP", "TIFF")}
 MAKERS |= {"HEIC": saved_heic, "AVIF": lambda image: saved(image, "AVIF", speed=10)}
 
 

@@ -41,6 +41,8 @@ def test_a_file_is_not_even_read_while_there_is_no_room(tmp_path, monkeypatch, s
     with opening.opened(path):
         (thread := threading.Thread(target=open_again)).start()
         thread.join(0.2)
+        with opening.opened(path) as again:  # This thread has its room, and must not wait for itself.
+            assert again == path.read_bytes()
         path.write_bytes(later := saved_tiff(np.asarray(small)))
     thread.join()
     assert found == [later]
