@@ -23,7 +23,6 @@ def outcomes(
         raise ValueError(f"--threads is {threads}; expected 1 or more, or 0 for all cores.")
     Image.MAX_IMAGE_PIXELS = None  # `formats` has its own limit.
     warnings.filterwarnings("ignore", module="PIL")
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     if len(items) > 1:
         cv2.setNumThreads(1)  # The files already fill the cores.
     futures = zip(items, lazy_map(work, items, threads), strict=True)

@@ -153,6 +153,9 @@ def _with_settings(data: bytes, code_points: CodePoints, plays: int) -> bytes:
     file, edited = Container(data), bytearray(data)
     for found in re.finditer(b"colrnclx", data[: file.find(b"mdat")[0].start]):
         struct.pack_into(">HH", edited, found.end(), *code_points)
+    for path in ((b"mvhd",), (b"trak", b"tkhd"), (b"trak", b"mdia", b"mdhd")):
+        for box in file.find(b"moov", *path):  # These hold the time of writing. The same job must give the same bytes.
+            edited[box.body + 4 : box.body + 20] = bytes(16)
     if plays and (edits := file.find(b"moov", b"trak", b"edts", b"elst")):  # Pillow's animations play for ever.
         once = int.from_bytes(file.body(edits[0])[8:16])
         for path, skipped in (((b"mvhd",), 4), ((b"trak", b"tkhd"), 8)):

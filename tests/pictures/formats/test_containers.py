@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from hiwl_jax import formats
+from hiwl_jax.formats.heif.boxes import Container
 
 from .builders import VIDEO, animated, box, chunk, claiming, clear, opened, png_with, saved, saved_heic, xmp
 
@@ -99,6 +100,18 @@ def test_light_levels_are_kept(format, copy, small):
 def test_an_avif_keeps_its_number_of_plays(copy, small):
     converted = copy(animated(small, "WEBP", lossless=True, method=0), format="avif").data
     assert opened(copy(copy(converted).data, format="webp").data).info["loop"] == 3
+
+
+def test_an_animated_avif_does_not_record_when_it_was_marked(copy, small):
+    marked = copy(animated(small, "AVIF", speed=10)).data
+    assert marked[marked.index(b"mvhd") + 8 :][:16] == bytes(16)
+
+
+def test_an_avifs_hidden_edges_stay_hidden(copy, small):
+    crop = box(b"clap", struct.pack(">4IiIiI", 160, 1, 128, 1, -16, 1, 8, 1))
+    # The last step flags the crop as essential, as decoders demand.
+    marked = copy(Container(saved(small, "AVIF", speed=10)).with_properties([crop]).replace(b"\x83\4\5", b"\x83\4\x85"))
+    assert cv2.PSNR(np.asarray(opened(marked.data)), np.asarray(small)[24:152, :160]) > 28
 
 
 @pytest.mark.parametrize("range_", ["full", "limited"])
