@@ -83,7 +83,8 @@ def _samples(data: bytes, index: int, tags: Tags) -> np.ndarray:
     """All the channels of a page, upright, as (H, W, channels)."""
     colours, compression = tags.number(Tag.PhotometricInterpretation, _GREY), tags.number(Tag.Compression, PLAIN)
     if compression == OLD_JPEG or (colours == _YCBCR and compression != JPEG):  # tifffile does not convert these.
-        return from_pillow(_open_with_pillow(data, index)).pixels
+        image = _open_with_pillow(data, index)
+        return from_pillow(image.convert("RGB") if image.mode == "YCbCr" else image).pixels
     import tifffile  # It is slow to import, and most runs meet no TIFF.
 
     # Closing the stream lets go of the data, which tifffile would hold until the next garbage collection.

@@ -153,6 +153,12 @@ def test_a_tiff_keeps_its_extra_channel(mode, photometric, extra, options, scale
     assert 40 < cv2.PSNR(page.asarray(), pixels, 255 * int(scale)) < 60
 
 
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw", "jpeg"])
+def test_a_tiff_in_ycbcr_becomes_rgb(compression, copy, small):
+    marked = copy(saved(small.convert("YCbCr"), "TIFF", compression=compression)).data
+    assert cv2.PSNR(tifffile.imread(io.BytesIO(marked)), np.asarray(small)) > 30
+
+
 def test_tags_that_overlap_cannot_blow_a_file_up(copy, small):
     data = saved(small, "TIFF")
     entries = data[10 : 10 + 12 * data[8]]
