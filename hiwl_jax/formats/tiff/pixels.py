@@ -5,6 +5,7 @@ import math
 import zlib
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from PIL import TiffImagePlugin
 from PIL.ExifTags import Base as Tag
@@ -52,6 +53,9 @@ def refusal(tags: Tags) -> Refusal | None:
         return refuse_depth(max(bits), "an 8-bit or 16-bit copy")
     if colours not in _MODES or (colours == _CMYK and tags.number(Tag.InkSet, 1) != 1):
         return refuse_depth("in Lab or other colours than grey, RGB and CMYK", "an RGB copy")
+    uncompressed = tags.number(Tag.Compression, PLAIN) == PLAIN
+    if colours == _YCBCR and uncompressed and tags.numbers(Tag.YCbCrSubSampling) != [1, 1]:
+        return refuse_depth("uncompressed, subsampled YCbCr", "an RGB copy")
     return None
 
 
@@ -82,7 +86,7 @@ def _open_with_pillow(data: bytes, index: int) -> TiffImagePlugin.TiffImageFile:
 def _samples(data: bytes, index: int, tags: Tags) -> np.ndarray:
     """All the channels of a page, upright, as (H, W, channels)."""
     colours, compression = tags.number(Tag.PhotometricInterpretation, _GREY), tags.number(Tag.Compression, PLAIN)
-    if compression == OLD_JPEG or (colours == _YCBCR and compression != JPEG):  # tifffile does not convert these.
+    if compression == OLD_JPEG or (colours == _YCBCR and compression not in (PLAIN, JPEG)):  # tifffile cannot.
         image = _open_with_pillow(data, index)
         return from_pillow(image.convert("RGB") if image.mode == "YCbCr" else image).pixels
     import tifffile  # It is slow to import, and most runs meet no TIFF.
@@ -95,6 +99,8 @@ def _samples(data: bytes, index: int, tags: Tags) -> np.ndarray:
         # Small reads and one thread keep it from holding much more than the result.
         planes = page.asarray(squeeze=False, maxworkers=1, buffersize=_STRIP_BYTES)
     samples = planes[0, 0] if len(planes) == 1 else np.moveaxis(planes[:, 0, :, :, 0], 0, -1)
+    if colours == _YCBCR and compression == PLAIN:
+        samples = cv2.cvtColor(samples[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)
     if colours == PALETTE:
         palette = np.reshape(tags.numbers(Tag.ColorMap), (3, -1)).T
         palette = (palette >> 8 if palette.max() > 255 else palette).astype(np.uint8)  # Some writers use only 8 bits.
