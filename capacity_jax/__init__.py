@@ -1,4 +1,4 @@
-"""Watermarks in neural networks: mark a classifier, verify a suspect, and learn how many bits survive an attacker."""
+"""Watermarks in neural networks: mark a model, verify a suspect, and learn how many bits survive an attacker."""
 
 import lazy_loader
 

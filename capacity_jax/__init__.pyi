@@ -9,13 +9,14 @@ from .models.loading import load_model as load_model
 from .models.loading import save_model as save_model
 from .models.networks import ResNet50 as ResNet50
 from .models.networks import SmallResNet as SmallResNet
+from .ownership.classifiers.judging import certify as certify
+from .ownership.classifiers.remote import export_triggers as export_triggers
 from .ownership.key import Key as Key
 from .ownership.key import keygen as keygen
 from .ownership.marking import embed as embed
-from .ownership.remote import export_triggers as export_triggers
+from .ownership.marking import embed_file as embed_file
 from .ownership.verdict import Verdict as Verdict
-from .ownership.verdict import certify as certify
-from .ownership.verdict import verify as verify
+from .ownership.verification import verify as verify
 from .settings import AttackSettings as AttackSettings
 from .settings import EmbedSettings as EmbedSettings
 from .settings import GeneratorSettings as GeneratorSettings

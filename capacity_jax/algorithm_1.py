@@ -110,8 +110,9 @@ class Curve(NamedTuple):
 class Trial:
     """A `model` that carries `message` under `scheme`, and is about to be attacked.
 
-    The attacker holds a share of `data`, and drops are measured on `test_data`. The verifier votes over `rounds` draws
-    of `noise`, if that is given. `read` replaces that way of reading with another, from a model to a sign for each bit.
+    The attacker holds a share of `data` and perhaps a `base` model, and drops are measured on `test_data`. The verifier
+    votes over `rounds` draws of `noise`, if that is given. `read` replaces that way of reading with another, from a
+    model to a sign for each bit.
     """
 
     model: Classifier
@@ -123,6 +124,7 @@ class Trial:
     noise: Noise | None = None
     rounds: int = 100
     read: Callable[[Classifier], np.ndarray] | None = None
+    base: Classifier | None = None
 
     @functools.cached_property
     def right(self) -> np.ndarray:
@@ -148,7 +150,17 @@ class Trial:
         held = self.data.draw(max(1, round(settings.data_share * len(self.data))), rng)
         noise = self.noise if settings.adaptive else None
         situation = Situation(
-            model, self.scheme, self.message, held, self._wiring, settings, rng, rate or 0, noise, self.rounds
+            model,
+            self.scheme,
+            self.message,
+            held,
+            self._wiring,
+            settings,
+            rng,
+            rate or 0,
+            noise,
+            self.rounds,
+            self.base,
         )
         try:
             attacked, length = attack.run(situation), self.scheme.length

@@ -16,7 +16,7 @@ from capacity_jax.models.networks import SmallResNet
 from capacity_jax.models.training import train_classifier
 from capacity_jax.ownership.key import keygen
 from capacity_jax.ownership.marking import embed
-from capacity_jax.ownership.verdict import verify
+from capacity_jax.ownership.verification import verify
 from capacity_jax.settings import AttackSettings, TrainingSettings
 from capacity_jax.tuning import Objective, rates, tune
 

@@ -1,6 +1,6 @@
 """A model from elsewhere, as `capacity` needs it: timm's ImageNet ResNet-18 as a pure function and a checkpoint.
 
-pip install huggingface-hub safetensors
+pip install huggingface-hub
 python -m examples.timm_resnet18 resnet18
 """
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capacity_jax.models.classifier import Classifier
+from capacity_jax.models.classifier import Classifier, Kernels
 from capacity_jax.models.data import Data
 from capacity_jax.models.wiring import Wiring
 from capacity_jax.mrov.voting import Noise
@@ -24,7 +24,7 @@ class NotApplicableError(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Situation:
-    """What an attacker has: the stolen `model` and some `data`.
+    """What an attacker has: the stolen `model`, some `data`, and perhaps a `base`, such as the one it was tuned from.
 
     An attacker without the key uses only the kind of `scheme`, and its layers. One with the key also has the `message`,
     and if it adapts to a vote, that vote's `noise` and number of `rounds`.
@@ -40,6 +40,16 @@ class Situation:
     learning_rate: float
     noise: Noise | None = None
     rounds: int = 1
+    base: Classifier | None = None
+
+    def require_base(self) -> Kernels:
+        """The kernels of `base` that have the names and shapes of the stolen model's."""
+        if self.base is None:
+            raise NotApplicableError("it needs another model of this architecture, as --base")
+        shapes = {name: kernel.shape for name, kernel in self.model.kernels.items()}
+        if not (shared := {name: each for name, each in self.base.kernels.items() if shapes.get(name) == each.shape}):
+            raise NotApplicableError("the base has no kernel with the name and shape of one in the model")
+        return shared
 
     def require_neurons(self) -> None:
         """Raises NotApplicableError unless neurons were traced in most weights, and where the mark lies."""

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from capacity_jax.attacks.base import NotApplicableError, Situation
 from capacity_jax.models.classifier import Classifier
-from capacity_jax.schemes.base import Request, Scheme, Site
+from capacity_jax.schemes.base import Request, Scheme
+from capacity_jax.sites import Site
 from capacity_jax.tuning import Goal
 from watermark_common.keys import KEY_BYTES
 

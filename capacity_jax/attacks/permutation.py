@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from capacity_jax.attacks.base import Situation
-from capacity_jax.models.classifier import Classifier, named_leaves
+from capacity_jax.models.classifier import Classifier
 from capacity_jax.models.wiring import Wiring, reorder
+from capacity_jax.weights.trees import named_leaves
 
 _MOST_FOLLOWERS = 5  # A bias, and a norm layer's four vectors.
 

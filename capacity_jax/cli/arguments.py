@@ -10,7 +10,11 @@ from capacity_jax.settings import SIGNIFICANCE, AttackSettings, EmbedSettings, G
 from watermark_common.cli.flags import add_settings
 from watermark_common.cli.terminal import Parser, add_command, on_demand
 
-_SCHEMES = "uchida (default), stdm or mtlsign read weights; content, exponential or frontier need only labels"
+_SCHEMES = (
+    "spread (default) needs only weights; uchida, stdm and mtlsign read weights; content, exponential and frontier "
+    "read labels; or MODULE:CLASS of your own"
+)
+_CHECKPOINTS = "a safetensors or Flax msgpack file, a Hub folder, or an Orbax folder"
 _SOURCES = "a folder of pictures, an .npz file of inputs and labels, or tfds:NAME[:SPLIT]"
 
 
@@ -31,10 +35,11 @@ def _add_identity(command: argparse.ArgumentParser, required: bool) -> None:
     identity.add_argument("--identity-hex", dest="identity", type=_hex, metavar="HEX", help="or the owner's ID")
 
 
-def _add_model_and_data(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--model", required=True, metavar="MODULE:NAME", help="apply(params, x), or a Flax module")
-    command.add_argument("--checkpoint", type=Path, required=True, metavar="FOLDER", help="its weights, saved by Orbax")
-    command.add_argument("--data", required=True, metavar="SOURCE", help=_SOURCES)
+def _add_model_and_data(command: argparse.ArgumentParser, required: bool = False) -> None:
+    command.add_argument("--checkpoint", type=Path, required=True, metavar="PATH", help=_CHECKPOINTS)
+    code = "apply(params, x), or a Linen or NNX module" + "; the spread scheme needs none" * (not required)
+    command.add_argument("--model", required=required, metavar="MODULE:NAME", help=code)
+    command.add_argument("--data", required=required, metavar="SOURCE", help=_SOURCES)
     command.add_argument("--image-size", type=int, metavar="PIXELS", help="crop and resize pictures to this square")
 
 
@@ -42,7 +47,8 @@ def _add_keygen(command: argparse.ArgumentParser) -> None:
     command.add_argument("key", type=Path, metavar="FILE")
     _add_model_and_data(command)
     _add_identity(command, required=True)
-    command.add_argument("--scheme", default="uchida", help=_SCHEMES)
+    command.add_argument("--scheme", help=_SCHEMES)
+    command.add_argument("--strength", type=float, metavar="X", help="spread: the mark over the weights, such as 0.003")
     command.add_argument("--length", type=int, metavar="L", help="bits (default: 4 times the identity's, at least 256)")
     command.add_argument("--layers", type=_list_of(str), default=[], metavar="A,B", help="kernels to hold the bits")
     command.add_argument("--noise", type=float, default=0.1, metavar="X", help="σ of a vote, over the kernels' RMS")
@@ -54,25 +60,27 @@ def _add_keygen(command: argparse.ArgumentParser) -> None:
 def _add_verify(command: argparse.ArgumentParser) -> None:
     command.add_argument("--commitment", required=True, metavar="TEXT_OR_FILE", help="as it was published")
     suspect = command.add_mutually_exclusive_group(required=True)
-    suspect.add_argument("--checkpoint", type=Path, metavar="FOLDER", help="the suspect's weights")
+    suspect.add_argument("--checkpoint", type=Path, metavar="PATH", help="the suspect's weights; also ONNX or GGUF")
     suspect.add_argument("--labels", type=Path, metavar="CSV", help="or its labels for the exported triggers")
     suspect.add_argument("--predict", metavar="MODULE:NAME", help="or a function from uint8 triggers to its labels")
-    command.add_argument("--model", metavar="MODULE:NAME", help="the checkpoint's code; uchida and stdm need none")
+    command.add_argument("--model", metavar="MODULE:NAME", help="its code; spread, uchida and stdm need none")
+    command.add_argument("--clean", type=Path, metavar="PATH", help="spread: the clean model, if it has moved")
     _add_identity(command, required=False)
     command.add_argument("--significance", type=float, default=SIGNIFICANCE, metavar="P", help="default %(default)s")
 
 
 def _add_estimate(command: argparse.ArgumentParser) -> None:
-    _add_model_and_data(command)
+    _add_model_and_data(command, required=True)
     command.add_argument("--test-data", required=True, metavar="SOURCE", help="labelled data that measures accuracy")
     command.add_argument("--output", type=Path, required=True, metavar="FOLDER", help="run again to resume")
     mark = command.add_mutually_exclusive_group(required=True)
     mark.add_argument("--key", type=Path, metavar="FILE", help="the checkpoint carries this key's mark")
     mark.add_argument("--lengths", type=_list_of(int), metavar="L,L", help="or it is clean: try marks of these lengths")
-    command.add_argument("--scheme", default="uchida", help=f"with --lengths: {_SCHEMES}")
+    command.add_argument("--scheme", help=f"with --lengths: {_SCHEMES}")
     command.add_argument("--identity-bits", type=int, default=64, metavar="J", help="with --lengths (default 64)")
     command.add_argument("--max-drop", type=float, default=0.03, metavar="Δ", help="with --lengths (default 0.03)")
-    command.add_argument("--attacks", type=_list_of(str), metavar="A,B", help="default: all")
+    command.add_argument("--attacks", type=_list_of(str), metavar="A,B", help="default: all; MODULE:NAME is your own")
+    command.add_argument("--base", type=Path, metavar="PATH", help="a model that the attacker has, to merge or refit")
     command.add_argument("--learning-rates", type=_list_of(float), metavar="X,Y", help="default: each attack's sweep")
     command.add_argument("--seeds", type=int, metavar="N", help="attackers to try (default 3)")
     add_settings(command, AttackSettings, "attacks")
@@ -104,8 +112,11 @@ def make_parser() -> argparse.ArgumentParser:
     demo = add("demo", "Train, mark, attack and verify a small model.")
     for command in (embed, verify, export):
         command.add_argument("--key", type=Path, required=True, metavar="FILE")
-    for command in (embed, export):
-        command.add_argument("--output", type=Path, required=True, metavar="FOLDER", help="a new folder")
+        command.add_argument("--scheme", metavar="MODULE:CLASS", help="the key's scheme, if it is your own")
+    embed.add_argument(
+        "--output", type=Path, required=True, metavar="PATH", help="a new file or folder, as the input is"
+    )
+    export.add_argument("--output", type=Path, required=True, metavar="FOLDER", help="a new folder")
     _add_model_and_data(embed)
     embed.add_argument("--test-data", metavar="SOURCE", help="labelled data on which to report the cost")
     add_settings(embed, EmbedSettings, "settings")

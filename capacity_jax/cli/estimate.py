@@ -3,10 +3,9 @@
 import argparse
 
 import capacity_jax
-from capacity_jax.cli.inputs import open_data
+from capacity_jax.cli.inputs import open_data, open_key
 from capacity_jax.estimation.report import table, write_report
 from capacity_jax.models.loading import load_model
-from capacity_jax.ownership.key import Key
 from capacity_jax.settings import AttackSettings, EmbedSettings, GeneratorSettings
 from watermark_common.cli.flags import read_settings
 from watermark_common.cli.terminal import say
@@ -18,10 +17,10 @@ def estimate(options: argparse.Namespace) -> int:
         raise ValueError(f"--max-drop is {options.max_drop}; expected a fraction, such as 0.03 for 3 points.")
     if options.lengths and options.align_to:
         raise ValueError("--align-to goes with --key. With --lengths, suspects are always aligned to --checkpoint.")
-    inputs = Inputs([options.key, options.checkpoint, options.align_to, options.data, options.test_data])
+    inputs = Inputs([options.key, options.checkpoint, options.align_to, options.base, options.data, options.test_data])
     for name in ("capacity.json", "capacity.png"):
         inputs.check_output(options.output / name)
-    key, model = options.key and Key.load(options.key), load_model(options.checkpoint, options.model)
+    key, model = options.key and open_key(options), load_model(options.checkpoint, options.model)
     data, test = (open_data(source, options, model, key) for source in (options.data, options.test_data))
     shared = {"settings": read_settings(options, AttackSettings), "folder": options.output / "curves", "progress": True}
     shared |= {
@@ -29,6 +28,7 @@ def estimate(options: argparse.Namespace) -> int:
         for name in ("attacks", "seeds", "learning_rates", "vote")
         if (value := getattr(options, name)) is not None
     }
+    shared["base"] = options.base and load_model(options.base, options.model)
     if key:
         clean = options.align_to and load_model(options.align_to, options.model)
         found = [capacity_jax.estimate(model, key, data, test, align_to=clean, **shared)]

@@ -4,12 +4,14 @@ import argparse
 import dataclasses
 import json
 import re
+from typing import Any
 
 import capacity_jax
-from capacity_jax.models.loading import import_callable, load_model, load_suspect
+from capacity_jax.cli.inputs import open_key
 from capacity_jax.ownership.identity import show
 from capacity_jax.ownership.key import Key
-from capacity_jax.ownership.verdict import CONDITION
+from capacity_jax.ownership.verdict import CONDITION, Verdict
+from capacity_jax.weights.files import open_checkpoint, sha256
 from watermark_common.cli.terminal import NOT_FOUND, say
 from watermark_common.io.files import local_path
 from watermark_common.keys import read_ascii
@@ -22,25 +24,49 @@ def _commitment(text_or_path: str) -> str:
     return text_or_path if is_text else read_ascii(local_path(text_or_path), _LONGEST_ANNOUNCEMENT)
 
 
-def verify(options: argparse.Namespace) -> int:
-    key, commitment = Key.load(options.key), _commitment(options.commitment)
-    needs_code = options.align_to or (options.checkpoint and key.scheme.runs_model)
-    if needs_code and not options.model:
+def _models(key: Key, options: argparse.Namespace) -> dict[str, Any]:
+    """The suspect and the clean model, as `verify` takes them."""
+    if key.is_spread and options.checkpoint:
+        return {"suspect": options.checkpoint, "clean": options.clean or options.align_to}
+    from capacity_jax.models.loading import import_callable, load_model, with_code
+
+    if not options.model and (options.align_to or (options.checkpoint and key.scheme.runs_model)):
         raise ValueError(f"{'Aligning' if options.align_to else f'The {key.scheme_name} scheme'} needs --model too.")
-    remote = options.labels or (options.predict and import_callable(options.predict))
-    suspect = remote or load_suspect(options.checkpoint, options.model)
-    verdict = capacity_jax.verify(
-        key,
-        suspect,
-        commitment,
-        identity=options.identity,
-        vote=options.vote,
-        align_to=options.align_to and load_model(options.align_to, options.model),
-        significance=options.significance,
-    )
+    suspect: Any
+    if options.checkpoint:
+        suspect = with_code(open_checkpoint(options.checkpoint, suspect=True), options.model)
+    elif key.is_spread or not key.scheme.black_box:
+        raise ValueError(f"The {key.scheme_name} scheme reads a model's weights, so labels cannot show its mark.")
+    else:
+        suspect = options.labels or import_callable(options.predict)
+    align_to = options.align_to and load_model(options.align_to, options.model)
+    return {"suspect": suspect, "clean": options.clean, "align_to": align_to}
+
+
+def _record(verdict: Verdict, key: Key, options: argparse.Namespace) -> dict[str, Any]:
+    """The verdict, and all that someone needs to repeat it."""
+    suspect = options.checkpoint or options.labels
+    return dataclasses.asdict(verdict) | {
+        "identity": show(verdict.identity),
+        "recovered": verdict.recovered and show(verdict.recovered),
+        "carriers": [carrier._asdict() for carrier in verdict.carriers],
+        "suspect": str(suspect or options.predict),
+        "suspect_sha256": suspect and sha256(suspect),
+        "significance": options.significance,
+        "scheme": key.scheme_name,
+        "vote": "none" if key.is_spread else options.vote,
+        "aligned": key.is_spread or bool(options.align_to),
+        "commitment": key.commitment,
+        "condition": CONDITION,
+    }
+
+
+def verify(options: argparse.Namespace) -> int:
+    key, commitment = open_key(options), _commitment(options.commitment)
+    how = {"identity": options.identity, "vote": options.vote, "significance": options.significance}
+    verdict = capacity_jax.verify(key, commitment=commitment, progress=True, **_models(key, options), **how)
     if options.json:
-        names = {"identity": show(verdict.identity), "recovered": verdict.recovered and show(verdict.recovered)}
-        print(json.dumps(dataclasses.asdict(verdict) | names | {"commitment": key.commitment, "condition": CONDITION}))
+        print(json.dumps(_record(verdict, key, options)))
     else:
         say(*str(verdict).splitlines())
     return 0 if verdict else NOT_FOUND

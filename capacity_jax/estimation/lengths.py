@@ -14,7 +14,9 @@ from capacity_jax.estimation.running import estimate
 from capacity_jax.models.classifier import Classifier, Kernels
 from capacity_jax.models.data import Data
 from capacity_jax.ownership.key import Key, keygen
+from capacity_jax.ownership.marking import embed
 from capacity_jax.settings import EmbedSettings, GeneratorSettings, Rounds
+from capacity_jax.sites import SPREAD
 from capacity_jax.theory import minimal_length
 from watermark_common.io.files import local_path
 from watermark_common.resuming import claim_folder
@@ -25,7 +27,7 @@ def estimate_lengths(
     model: Classifier,
     data: Data,
     test_data: Data,
-    scheme: str,
+    scheme: str | None,
     lengths: Sequence[int],
     identity_bits: int,
     *,
@@ -46,8 +48,11 @@ def estimate_lengths(
         raise ValueError(f"identity_bits is {identity_bits}; expected 1 to the longest length, {max(lengths)}.")
     right = test_data.right(model)
     generator = (generator or GeneratorSettings()) if "keys" in (vote, embedding.smooth) else None
+    scheme = scheme or ("uchida" if generator else SPREAD)
 
-    def embed(key: Key) -> Kernels:
+    def marked_kernels(key: Key) -> Kernels:
+        if key.is_spread:
+            return embed(model, key).kernels
         noise = key.noise(embedding.rounds)
         return embed_bits(model, key.scheme, key.message, data, embedding, noise, progress=progress).model.kernels
 
@@ -60,7 +65,7 @@ def estimate_lengths(
         place = None if folder is None else local_path(folder) / f"length-{length}"
         if place:
             claim_folder(place / "marked", {"key": key.commitment} | dataclasses.asdict(embedding))
-        marked = model.with_leaves(kept_arrays(place and place / "marked", functools.partial(embed, key)))
+        marked = model.with_leaves(kept_arrays(place and place / "marked", functools.partial(marked_kernels, key)))
         clean = None if key.scheme.black_box else model
         found = estimate(
             marked, key, data, test_data, vote=vote, align_to=clean, folder=place, progress=progress, **options

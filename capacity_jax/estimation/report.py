@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from capacity_jax.attacks import ATTACKS
+from capacity_jax.attacks import find_attack
 from capacity_jax.estimation.capacity import Estimate
 from capacity_jax.estimation.lengths import necessary_length
 from watermark_common.io.files import write_new
@@ -21,7 +22,7 @@ _WORST, _KEYLESS = "worst of all", "worst without the key"
 
 def _attack_sets(estimate: Estimate) -> dict[str, list[str]]:
     names = estimate.attacks
-    keyless = [name for name in names if not ATTACKS[name].needs_key]
+    keyless = [name for name in names if not find_attack(name).needs_key]
     return ({_KEYLESS: keyless} if 0 < len(keyless) < len(names) else {}) | ({_WORST: names} if names else {})
 
 
@@ -93,18 +94,18 @@ def record(estimates: Sequence[Estimate], max_drop: float) -> dict[str, Any]:
 
 def draw_curves(axes: Axes, estimate: Estimate) -> None:
     """Each attack's step function, which ends where its measurements do."""
-    for name in estimate.attacks:
+    for index, name in enumerate(estimate.attacks):
         drops, capacities = estimate.under([name]).staircase()
         axes.step(
             100 * drops,
             capacities,
-            "--" if ATTACKS[name].needs_key else "-",
+            "--" if find_attack(name).needs_key else "-",
             where="post",
             marker="o",
             markevery=[0, -1],
             markersize=4,
-            color=f"C{list(ATTACKS).index(name)}",
-            label=name + " (with the key)" * ATTACKS[name].needs_key,
+            color=colormaps["tab20"](2 * index % 20 + index // 10 % 2),
+            label=name + " (with the key)" * find_attack(name).needs_key,
         )
     axes.axhline(estimate.identity_bits, color="grey", linestyle=":", label="the identity's bits")
     axes.set(xlim=(-0.1, _PLOTTED_POINTS), ylim=(-0.03 * estimate.length, 1.05 * estimate.length))

@@ -1,20 +1,24 @@
 """Running Algorithm 1 for sets of attacks, learning rates and seeds. Each finished curve is kept."""
 
+import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
 from capacity_jax.algorithm_1 import Curve, Trial, paired_drop
-from capacity_jax.attacks import ATTACKS
+from capacity_jax.attacks import ATTACKS, find_attack
 from capacity_jax.estimation.capacity import Estimate
 from capacity_jax.models.classifier import Classifier
 from capacity_jax.models.data import Data
+from capacity_jax.ownership.classifiers.reading import Reader
+from capacity_jax.ownership.clean_copy import as_clean
 from capacity_jax.ownership.key import Key
-from capacity_jax.ownership.reading import Reader
-from capacity_jax.settings import AttackSettings, Rounds
+from capacity_jax.settings import SIGNIFICANCE, AttackSettings, Rounds
+from capacity_jax.spread.reading import read_mark
+from capacity_jax.weights.tensors import in_memory
 from watermark_common.io.files import local_path
 from watermark_common.resuming import claim_folder, kept
 
@@ -27,22 +31,34 @@ def plan_runs(attacks: Sequence[str], seeds: Sequence[int], rates: Sequence[floa
         raise ValueError("Expected at least one attack and one seed, and learning rates above 0.")
     runs: list[Run] = []
     for name in dict.fromkeys(attacks):
-        if name not in ATTACKS:
-            raise ValueError(f"There is no attack {name!r}; expected one of {', '.join(ATTACKS)}.")
-        usual = ATTACKS[name].learning_rates
+        usual = find_attack(name).learning_rates
         runs += [(name, rate, seed) for seed in seeds for rate in rates or usual] if usual else [(name, None, None)]
     return runs
 
 
 def follow_runs(trial: Trial, runs: list[Run], folder: Path | None = None, progress: bool = False) -> tuple[Curve, ...]:
     """The curve of each run. One that `folder` has is not measured again."""
+    suffix = "" if trial.base is None else f"-base-{trial.base.fingerprint()[:12]}"
 
     def curve(name: str, rate: float | None, seed: int | None) -> Curve:
-        path = folder and folder / (f"{name}-{rate}-{seed}.json" if rate else f"{name}-untrained.json")
-        return Curve.from_json(kept(path, lambda: trial.follow(name, ATTACKS[name], rate, seed).to_json()))
+        stem = name.replace(":", "-") + (f"-{rate}-{seed}" if rate else "-untrained") + suffix
+        path = folder and folder / f"{stem}.json"
+        return Curve.from_json(kept(path, lambda: trial.follow(name, find_attack(name), rate, seed).to_json()))
 
     label = f"attacking {trial.scheme.length} bits"
     return tuple(curve(*run) for run in tqdm(runs, label, unit="curve", disable=not progress))
+
+
+def _spread_reader(key: Key, model: Classifier) -> Callable[[Classifier], np.ndarray]:
+    """Reads a spread mark as `verify` does, by matching each suspect to the clean model."""
+    cleans, shapes = key.clean_tensors(), {name: kernel.shape for name, kernel in model.kernels.items()}
+    if missing := [name for name, shape in key.site.layer_shapes if shapes.get(name) != shape]:
+        raise ValueError(f"The model has another architecture: it lacks {missing[0]}, which the key marks.")
+
+    def read(suspect: Classifier) -> np.ndarray:
+        return np.sign(read_mark(key.mark, cleans, in_memory(suspect.kernels).values(), SIGNIFICANCE).scores)
+
+    return read
 
 
 def estimate(
@@ -57,6 +73,7 @@ def estimate(
     settings: AttackSettings | None = None,
     vote: Rounds = "none",
     align_to: Classifier | None = None,
+    base: Classifier | None = None,
     folder: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> Estimate:
@@ -67,21 +84,26 @@ def estimate(
         key: Its key.
         data: Labelled data, of which each attacker holds a share.
         test_data: Labelled data on which drops in accuracy are measured.
-        attacks: Their names.
+        attacks: Their names, or `module:name` of your own.
         seeds: How many attackers try each attack that trains.
         learning_rates: In place of each attack's own sweep.
         settings: The attackers' budget.
         vote: How the verifier reads, as in `verify`.
         align_to: The clean model, as in `verify`. It also gives the mark's cost, F(L).
+        base: Another model of the same architecture that the attacker has, such as the one it was tuned from.
         folder: Keeps each finished curve, so that a second call resumes.
         progress: Whether to show a progress bar.
     """
     settings, place = settings or AttackSettings(), None if folder is None else local_path(folder)
     runs = plan_runs(attacks, range(seeds), learning_rates)
-    reader = Reader(key, vote, align_to)
-    reader.first_copy(model)  # It refuses a model that the key does not fit, before any long work.
+    if key.is_spread:
+        key = key if align_to is None else dataclasses.replace(key, clean=as_clean(align_to))
+        read = _spread_reader(key, model)
+    else:
+        read = reader = Reader(key, vote, align_to)
+        reader.first_copy(model)  # It refuses a model that the key does not fit, before any long work.
     data.require_labels(model.count_classes(data.sample))
-    trial = Trial(model, key.scheme, key.message, data, test_data, settings, key.noise(vote), key.rounds, reader)
+    trial = Trial(model, key.scheme, key.message, data, test_data, settings, key.noise(vote), key.rounds, read, base)
     if place:
         inputs = {"model": model.fingerprint(), "key": key.commitment, "vote": vote, "alignment": bool(align_to)}
         claim_folder(place, inputs | {"data": [data.fingerprint(), test_data.fingerprint()]} | vars(settings))

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from capacity_jax.weights.trees import named_leaves, with_leaves
 from watermark_common.batching import in_batches
 
 Kernels = dict[str, jax.Array]
@@ -22,19 +23,13 @@ def to_floats(inputs: Any) -> jax.Array:
     return inputs / np.float32(255) if inputs.dtype == np.uint8 else inputs
 
 
+def are_tokens(inputs: Any) -> bool:
+    return inputs.dtype == np.int32
+
+
 def batch_size_for(shape: tuple[int, ...]) -> int:
     """How many inputs of this shape go through a model at once."""
     return int(np.clip(_VALUES_PER_BATCH // math.prod(shape), 8, 256))
-
-
-def leaf_name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
-
-
-def named_leaves(params: Any) -> dict[str, Any]:
-    """A tree's arrays and numbers, by their paths. Text is left out."""
-    leaves = jax.tree.leaves_with_path(params)
-    return {leaf_name(path): leaf for path, leaf in leaves if not isinstance(leaf, str | bytes)}
 
 
 def is_matrix(leaf: Any) -> bool:
@@ -55,6 +50,7 @@ def _no_apply(params: Any, inputs: jax.Array) -> jax.Array:
 class Classifier:
     """A model: `apply(params, inputs)` gives logits (N, classes), in inference mode, from any tree of arrays.
 
+    A language model may give (N, tokens, vocabulary): its class is then the token that it predicts after the last.
     Marking and attacks change only its *kernels*, the float arrays with two or more long axes. Biases and BatchNorm's
     statistics stay as they are, whatever they are called.
 
@@ -86,7 +82,12 @@ class Classifier:
         return cls(_no_apply, params)
 
     def __call__(self, inputs: Any) -> jax.Array:
-        return self.apply(self.params, to_floats(inputs)).astype(jnp.float32)
+        return self._outputs(inputs).astype(jnp.float32)
+
+    def _outputs(self, inputs: Any) -> Any:
+        outputs = self.apply(self.params, to_floats(inputs))
+        is_language_model = are_tokens(inputs) and len(getattr(outputs, "shape", ())) == 3
+        return outputs[:, -1] if is_language_model else outputs
 
     @property
     def kernels(self) -> Kernels:
@@ -95,16 +96,12 @@ class Classifier:
 
     def with_leaves(self, changed: dict[str, Any]) -> Self:
         """The model with some arrays replaced, each rounded to the type in which it is deployed."""
-
-        def replaced(path: Any, leaf: Any) -> Any:
-            return changed[name].astype(leaf.dtype) if (name := leaf_name(path)) in changed else leaf
-
-        return self.replace(params=jax.tree.map_with_path(replaced, self.params))
+        return self.replace(params=with_leaves(self.params, changed))
 
     def count_classes(self, inputs: Any) -> int:
         """Also checks that the model takes such inputs, without running it."""
         try:
-            logits = jax.eval_shape(lambda model, x: model.apply(model.params, to_floats(x)), self, inputs)
+            logits = jax.eval_shape(Classifier._outputs, self, inputs)
         except Exception as error:  # The user's code can raise anything.
             cause = str(error).partition("\n")[0]
             raise ValueError(

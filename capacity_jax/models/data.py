@@ -42,7 +42,8 @@ def _rows(read: Callable[[int], np.ndarray], shape: tuple[int, ...]) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Data:
-    """`inputs` (N, ...) are uint8 pictures, which reach the model as floats in [0, 1], or floats, which go as they are.
+    """`inputs` (N, ...) are uint8 pictures, which reach the model as floats in [0, 1], floats, which go as they are,
+    or rows of token numbers.
 
     Marking needs no `labels`; measuring accuracy does. With `class_names`, a suspect's labels may be given by name.
     `numbered_folders` are the sorted names of class folders that gave their own numbers as labels.
@@ -60,8 +61,14 @@ class Data:
     def __post_init__(self) -> None:
         if not isinstance(self.inputs, _Unread):
             inputs = np.asarray(self.inputs)
-            if inputs.ndim < 2 or not inputs.size or not (inputs.dtype == np.uint8 or inputs.dtype.kind == "f"):
-                raise ValueError(f"The inputs are {inputs.dtype} {inputs.shape}; expected uint8 or floats, (N, ...).")
+            if inputs.ndim == 2 and inputs.dtype.kind in "iu" and inputs.dtype != np.uint8:
+                inputs = inputs.astype(np.int32, copy=False)
+            elif inputs.dtype != np.uint8 and inputs.dtype.kind != "f":
+                raise ValueError(
+                    f"The inputs are {inputs.dtype} {inputs.shape}; expected uint8 or floats, or tokens as (N, length)."
+                )
+            if inputs.ndim < 2 or not inputs.size:
+                raise ValueError(f"The inputs have shape {inputs.shape}; expected one or more examples, as (N, ...).")
             if inputs.dtype.kind == "f" and not np.isfinite(inputs := inputs.astype(np.float32, copy=False)).all():
                 raise ValueError("The inputs hold NaN or infinity; expected finite numbers.")
             object.__setattr__(self, "inputs", inputs)

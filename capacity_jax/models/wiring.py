@@ -12,7 +12,8 @@ import numpy as np
 from jax.extend.core import Literal
 from scipy.cluster.hierarchy import DisjointSet
 
-from capacity_jax.models.classifier import Classifier, named_leaves
+from capacity_jax.models.classifier import Classifier
+from capacity_jax.weights.trees import named_leaves
 
 Axis = tuple[str, int]
 Axes = list[Hashable]

@@ -7,7 +7,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from watermark_common.keys import write_key
@@ -19,26 +18,24 @@ _MOST_BYTES = 1 << 31
 
 
 def to_json(tree: Any) -> Any:
-    def encode(leaf: Any) -> Any:
-        if not isinstance(leaf, np.ndarray | jax.Array):
-            return leaf
-        kind = "uint8" if leaf.dtype == np.uint8 else "float32"
-        content = base64.b64encode(np.asarray(leaf, _TYPES[kind]).tobytes()).decode()
-        return {"type": kind, "shape": leaf.shape, "base64": content}
-
-    return jax.tree.map(encode, tree)
+    """Dictionaries and sequences as they are, with each array as its type, shape and base64."""
+    if isinstance(tree, dict):
+        return {name: to_json(part) for name, part in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [to_json(part) for part in tree]
+    if not getattr(tree, "shape", ()):
+        return tree
+    kind = "uint8" if tree.dtype == np.uint8 else "float32"
+    content = base64.b64encode(np.asarray(tree, _TYPES[kind]).tobytes()).decode()
+    return {"type": kind, "shape": tree.shape, "base64": content}
 
 
 def from_json(tree: Any) -> Any:
-    def is_array(node: Any) -> bool:
-        return isinstance(node, dict) and "base64" in node
-
-    def decode(node: Any) -> Any:
-        if not is_array(node):
-            return node
-        return np.frombuffer(base64.b64decode(node["base64"]), _TYPES[node["type"]]).reshape(node["shape"])
-
-    return jax.tree.map(decode, tree, is_leaf=is_array)
+    if isinstance(tree, list):
+        return [from_json(part) for part in tree]
+    if isinstance(tree, dict) and "base64" in tree:
+        return np.frombuffer(base64.b64decode(tree["base64"]), _TYPES[tree["type"]]).reshape(tree["shape"])
+    return {name: from_json(part) for name, part in tree.items()} if isinstance(tree, dict) else tree
 
 
 def digest(claim: dict[str, Any]) -> bytes:

@@ -5,8 +5,7 @@ so no key can be chosen to fit a message.
 """
 
 import dataclasses
-import math
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,49 +15,11 @@ from flax import struct
 
 from capacity_jax.models.classifier import Classifier, Kernels, batch_size_for
 from capacity_jax.models.data import Data
+from capacity_jax.sites import Site, bits_per_unit, count_units
 from watermark_common.batching import in_batches
 
 SCHEMES: dict[str, type["Scheme"]] = {}
 UNANSWERED = -1
-
-
-class Layer(NamedTuple):
-    """A kernel that a scheme reads: how many bits it holds, and the size of its raw reading in the clean model."""
-
-    name: str
-    shape: tuple[int, ...]
-    bits: int
-    scale: float
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Site:
-    """Where a mark lives: all that a verifier cannot derive from the secret."""
-
-    length: int
-    classes: int
-    input_shape: tuple[int, ...]
-    layers: tuple[Layer, ...] = ()
-    triggers: np.ndarray | None = None
-
-    @property
-    def adds_up(self) -> bool:
-        """Whether its layers or triggers hold `length` bits. A stranger's key file might say anything."""
-        if self.triggers is not None:
-            return self.classes > 1 and self.triggers.shape == (
-                count_units(self.length, self.classes),
-                *self.input_shape,
-            )
-        return all(layer.bits > 0 for layer in self.layers) and sum(layer.bits for layer in self.layers) == self.length
-
-    @property
-    def blank_inputs(self) -> np.ndarray:
-        """A batch of two, for tracing a model."""
-        return np.zeros((2, *self.input_shape), np.float32)
-
-    @property
-    def layer_shapes(self) -> tuple[tuple[str, tuple[int, ...]], ...]:
-        return tuple((layer.name, layer.shape) for layer in self.layers)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,14 +35,6 @@ class Request:
     site: Site
     used: tuple[str, ...]
     layers: tuple[str, ...] = ()
-
-
-def bits_per_unit(choices: int) -> int:
-    return choices.bit_length() - 1
-
-
-def count_units(length: int, choices: int) -> int:
-    return math.ceil(length / bits_per_unit(choices))
 
 
 class Scheme(struct.PyTreeNode):

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from capacity_jax.models.classifier import Classifier, Kernels
-from capacity_jax.schemes.base import Layer, Request, Site, binary_logits
+from capacity_jax.schemes.base import Request, binary_logits
 from capacity_jax.schemes.triggers import TriggerScheme, colour_blocks, picture_shape
+from capacity_jax.sites import Layer, Site
 from watermark_common.keys import derive_normal
 
 _CELLS = 8

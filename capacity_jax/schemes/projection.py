@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from capacity_jax.models.classifier import Classifier
-from capacity_jax.schemes.base import Layer, Request, Scheme, Site, binary_logits
+from capacity_jax.schemes.base import Request, Scheme, binary_logits
+from capacity_jax.sites import Layer, Site
 from watermark_common.keys import derive_normal
 
 # Random bits stop fitting at two for each weight of the mean filter, and a margin needs far fewer.

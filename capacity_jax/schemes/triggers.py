@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from capacity_jax.models.classifier import Classifier, to_floats
-from capacity_jax.schemes.base import Request, Scheme, Site, count_units
+from capacity_jax.schemes.base import Request, Scheme
+from capacity_jax.sites import Site, count_units
 from watermark_common.keys import derive, derive_uniform
 
 

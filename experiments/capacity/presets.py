@@ -5,6 +5,7 @@ from typing import Literal
 
 from capacity_jax.schemes import SCHEMES
 from capacity_jax.settings import AttackSettings, EmbedSettings, GeneratorSettings
+from capacity_jax.sites import SPREAD
 from watermark_common.settings import check_settings, parse_list, setting
 
 
@@ -32,8 +33,9 @@ class StudySettings:
 
     def __post_init__(self) -> None:
         check_settings(self)
-        if unknown := set(self.scheme_names) - set(SCHEMES):
-            raise ValueError(f"The scheme is {min(unknown)!r}; expected one of {', '.join(SCHEMES)}.")
+        known = sorted(SCHEMES.keys() - {SPREAD})  # The study compares the paper's schemes, which all have a generator.
+        if unknown := set(self.scheme_names) - set(known):
+            raise ValueError(f"The scheme is {min(unknown)!r}; expected one of {', '.join(known)}.")
         if self.identity_bits > self.message_lengths[-1] or not all(0 < rate < 1 for rate in self.rates):
             raise ValueError("Expected a length of at least identity_bits, and learning rates between 0 and 1.")
 

@@ -10,6 +10,7 @@ from capacity_jax.algorithm_1 import Curve, Point
 from capacity_jax.attacks import ATTACKS
 from capacity_jax.attacks.base import Attack
 from capacity_jax.attacks.cheapest_bits import cheapest_answers
+from capacity_jax.attacks.low_rank_refit import refitted
 from capacity_jax.attacks.quantisation import quantised
 from capacity_jax.attacks.weight_pruning import without_weights
 from capacity_jax.estimation.report import record, table
@@ -50,16 +51,18 @@ def test_an_identity_survives_fine_tuning_and_pruning(scheme, owned, digits):
         assert verify(key, stolen, key.commitment).recovered == key.identity
 
 
-@pytest.mark.parametrize("scheme", ["uchida", "content"])
-def test_every_attack_runs_and_those_with_the_key_erase_the_mark(scheme, owned, digits, test_digits):
+@pytest.mark.parametrize("scheme", ["spread", "uchida", "content"])
+def test_every_attack_runs_and_those_with_the_key_erase_the_mark(scheme, owned, clean, digits, test_digits):
     key, marked = owned(scheme)
-    found = estimate(marked, key, digits, test_digits, seeds=1, learning_rates=[0.01], settings=SHORT)
+    found = estimate(marked, key, digits, test_digits, seeds=1, learning_rates=[0.01], settings=SHORT, base=clean)
     assert found.attacks == list(ATTACKS)
     assert found.under(["cheapest-bits"]).capacity(0.02) <= 1
     assert found.under(["adversarial-overwriting"]).capacity(0.1) < 64
     permutation = found.under(["permutation"])
     assert all(point.drop == 0 for point in permutation.points)
-    assert (permutation.capacity(0) == 128) == key.scheme.black_box
+    assert (permutation.capacity(0) == 128) == (scheme != "uchida")
+    assert (found.under(["centring"]).capacity(1) < 32) == (scheme == "uchida")
+    assert (found.under(["merging"]).capacity(1) == 128) == (scheme == "spread")
 
 
 def test_an_attacker_who_adapts_takes_away_the_votes_gain(clean, digits, test_digits):
@@ -132,3 +135,17 @@ def test_an_overwriter_with_few_examples_embeds_a_shorter_mark(owned, digits):
     (key, marked), few = owned("content"), digits.take(np.arange(200))
     found = estimate(marked, key, few, few, attacks=["overwriting"], seeds=1, learning_rates=[0.01], settings=SHORT)
     assert found.points[-1].step > 1
+
+
+def test_a_distilled_student_has_no_spread_mark_and_attacks_that_need_a_base_say_so(owned, digits, test_digits):
+    (key, marked), settings = owned("spread"), AttackSettings(steps=100, data_share=1)
+    found = estimate(marked, key, digits, test_digits, attacks=["distillation", "merging"], seeds=1, settings=settings)
+    assert found.capacity(0.1) < 8
+    assert "--base" in found.not_applied["merging"]
+
+
+def test_a_refit_is_the_truncated_singular_value_decomposition():
+    stolen, base = np.random.default_rng(0).normal(size=(2, 6, 20))
+    left, values, right = np.linalg.svd(stolen - base, full_matrices=False)
+    expected = base + left * np.r_[values[:2], -0.25 * values[2:]] @ right
+    np.testing.assert_allclose(refitted(stolen, base, 2, against=0.25), expected, atol=1e-4)

@@ -37,7 +37,9 @@ def test_plan_prints_unrounded_json(capacity):
 
 
 def test_an_owner_marks_verifies_and_estimates(capacity):
-    status, commitment, _ = capacity(f"keygen my.key {MODEL} --checkpoint clean --identity Zoë --length 128")
+    status, commitment, _ = capacity(
+        f"keygen my.key {MODEL} --checkpoint clean --identity Zoë --length 128 --scheme uchida"
+    )
     Path("published.txt").write_text(commitment, "utf-16")
     assert status == 0
     status, output, _ = capacity(f"embed --key my.key {MODEL} --checkpoint clean --output marked --test-data test.npz")
@@ -51,7 +53,9 @@ def test_an_owner_marks_verifies_and_estimates(capacity):
     assert capacity(f"{verify} clean")[0] == 1
 
     estimate = f"estimate {MODEL} --test-data test.npz --seeds 2 --steps 4 --attacks permutation,cheapest-bits"
-    status, output, _ = capacity(f"{estimate} --checkpoint clean --lengths 64,128 --identity-bits 32 --output lengths")
+    status, output, _ = capacity(
+        f"{estimate} --checkpoint clean --scheme uchida --lengths 64,128 --identity-bits 32 --output lengths"
+    )
     assert status == 0
     assert "Necessary length for Δ = 3 points (worst of all): none" in output
     report = json.loads(Path("lengths/capacity.json").read_text())
@@ -61,7 +65,7 @@ def test_an_owner_marks_verifies_and_estimates(capacity):
     for line, message in (
         (f"keygen my.key {MODEL} --checkpoint clean --identity A", "Replacing a key"),
         (f"embed --key my.key {MODEL} --checkpoint clean --output marked", "marked exists"),
-        (f"keygen new.key {MODEL} --checkpoint clean --identity A --length 9000", "too many"),
+        (f"keygen new.key {MODEL} --checkpoint clean --identity A --length 16000", "too many"),
         (f"keygen new.key {MODEL} --checkpoint . --identity A --model capacity_jax:SmallResNet", "name the folder"),
         (f"keygen new.key {MODEL} --checkpoint clean --identity A --model capacity_jax:SmallResNet", "does not run"),
         (f"keygen new.key {MODEL} --checkpoint clean --identity A --model no.such:thing", "Cannot load"),

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import save_file
 from skimage import data
 
 import capacity_jax.cli
@@ -42,6 +43,7 @@ def shell(resnet, digits, tmp_path, monkeypatch, capsys):
     for name in ("my_code", "their_api"):
         Path(f"{name}.py").write_text(MY_CODE)
     save_model(resnet, "clean")
+    save_file({name: np.array(kernel) for name, kernel in resnet.kernels.items()}, "model.safetensors")
     for index in range(300):
         Path(f"train/{digits.labels[index]}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(digits.inputs[index, ..., 0]).save(f"train/{digits.labels[index]}/{index}.png")
@@ -82,9 +84,16 @@ def test_a_recipient_is_traced(shell):
     assert "agency 2" in Path("found.csv").read_text()
 
 
+def test_the_manual_marks_a_file_of_weights(shell):
+    for output in shell(block("docs/models.md", "model.safetensors")):
+        if "reads back" in output:
+            shutil.copy("marked.safetensors", "suspect.safetensors")
+    assert "Marked by 'our team'" in output
+
+
 def test_a_suspect_is_verified_by_weights_and_labels_and_attacked(shell, resnet):
     for output in shell(
-        block("docs/models.md", "keygen my.key"),
+        block("docs/models.md", "keygen team.key").replace("team.key", "my.key"),
         keygen="--scheme exponential --length 96",
         embed="--max-change 1",
         verify="--model my_code:apply",

@@ -145,7 +145,7 @@ def test_folders_tfds_and_arrays_give_the_same_examples(class_folders, digits, t
 @pytest.mark.parametrize(
     ("inputs", "labels", "message"),
     [
-        (np.zeros((3, 4), int), None, "uint8 or floats"),
+        (np.zeros((3, 4, 4), int), None, "uint8 or floats"),
         (np.full((3, 4), np.nan), None, "NaN"),
         (np.zeros((3, 4)), np.eye(3), "3 class numbers"),
         (np.zeros((3, 4)), [0, -1, 2], "3 class numbers"),

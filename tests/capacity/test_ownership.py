@@ -37,7 +37,7 @@ def test_the_code_repairs_errors(length, error_rate):
         assert decode_identity(received - 0.5, 8) == identity
 
 
-@pytest.mark.parametrize("scheme", sorted(SCHEMES))
+@pytest.mark.parametrize("scheme", sorted(SCHEMES.keys() - {"spread"}))
 def test_errors_on_an_innocent_model_are_fair_coins(scheme, clean, innocent, digits):
     keys = [keygen(clean, digits, "Zoë", scheme, length=128, secret=secret(number)) for number in range(40)]
     errors = np.array([verify(key, innocent, key.commitment).errors for key in keys])
@@ -99,7 +99,7 @@ def test_spare_copies_of_the_weights_leave_marked_and_an_optimisers_moments_stay
         lambda tree, x: clean.apply(tree["model"]["live"], x),
         {"model": {"live": clean.params, "averaged": averaged}, "moments": (noise,)},
     )
-    key = keygen(state, digits, "Zoë", length=128, secret=secret(0))
+    key = keygen(state, digits, "Zoë", "uchida", length=128, secret=secret(0))
     released = embed(state, key, digits).params
     assert verify(key, state.replace(params={"model": {"live": released["model"]["averaged"]}}), key.commitment)
     jax.tree.map(np.testing.assert_array_equal, released["moments"], (noise,))
@@ -125,7 +125,7 @@ def test_unfit_suspects_are_refused_and_weights_alone_will_do(owned, resnet, per
 
 
 def test_alignment_undoes_reordering_negating_and_scaling_and_leaks_nothing(resnet, digits):
-    key = keygen(resnet, digits, "Zoë", length=128, secret=secret(0))
+    key = keygen(resnet, digits, "Zoë", "uchida", length=128, secret=secret(0))
     marked, wiring = embed(resnet, key, digits, EmbedSettings(steps=10)), trace_wiring(resnet, digits.sample)
     name, rng = key.site.layers[0].name, np.random.default_rng(0)
     flipped = negated(marked, wiring, name, digits.inputs[:8])

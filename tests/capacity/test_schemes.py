@@ -13,7 +13,7 @@ from capacity_jax.schemes.mtlsign import TrainedHeadMtlSign
 from capacity_jax.schemes.triggers import TriggerScheme, colour_blocks, picture_shape
 from capacity_jax.tuning import Objective, tune
 
-SIX = sorted(SCHEMES)
+SIX = sorted(SCHEMES.keys() - {"spread"})
 
 
 def accuracy(model, data):
@@ -132,7 +132,7 @@ def test_a_seventh_scheme_is_one_small_class(clean, digits, monkeypatch):
 )
 def test_impossible_keys_are_refused(options, message, clean, digits):
     with pytest.raises(ValueError, match=message):
-        keygen(clean, digits, "us", **options)
+        keygen(clean, digits, "us", **{"scheme": "uchida"} | options)
 
 
 def test_a_weak_mark_or_the_wrong_model_is_never_returned(owned, clean, innocent, digits):
@@ -144,6 +144,8 @@ def test_a_weak_mark_or_the_wrong_model_is_never_returned(owned, clean, innocent
     with pytest.raises(ValueError, match="made for other weights"):
         embed(innocent, key, digits)
     with pytest.raises(ValueError, match="returned probabilities"):
-        keygen(Classifier(lambda params, x: jax.nn.softmax(clean.apply(params, x)), clean.params), digits, "us")
+        keygen(
+            Classifier(lambda params, x: jax.nn.softmax(clean.apply(params, x)), clean.params), digits, "us", "uchida"
+        )
     with pytest.raises(ValueError, match="returned a tuple"):
-        keygen(Classifier(lambda params, x: (clean.apply(params, x), None), clean.params), digits, "us")
+        keygen(Classifier(lambda params, x: (clean.apply(params, x), None), clean.params), digits, "us", "uchida")

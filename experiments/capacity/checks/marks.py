@@ -23,7 +23,7 @@ from capacity_jax.mrov.generator import fit_generator
 from capacity_jax.mrov.voting import Noise, WeightNoise, round_logits
 from capacity_jax.ownership.key import Key, keygen
 from capacity_jax.ownership.marking import embed
-from capacity_jax.ownership.verdict import verify
+from capacity_jax.ownership.verification import verify
 from capacity_jax.settings import AttackSettings, GeneratorSettings
 from capacity_jax.theory import capacity_bound
 from capacity_jax.tuning import Objective, rates, tune

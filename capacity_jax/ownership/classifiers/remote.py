@@ -33,7 +33,7 @@ def _perturbed(generator: KeyGenerator, scheme: TriggerScheme, units: jax.Array,
 
 def _count_rounds(key: Key, vote: Rounds) -> int:
     """The plain round, and those of the vote."""
-    if not key.scheme.black_box:
+    if key.is_spread or not key.scheme.black_box:
         raise ValueError(f"The {key.scheme_name} scheme reads a model's weights, so labels cannot show its mark.")
     if vote == "weights":
         raise ValueError("A vote over weight noise needs the suspect's weights; vote over keys instead.")

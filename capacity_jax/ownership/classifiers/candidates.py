@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from flax import traverse_util
 
-from capacity_jax.models.classifier import Classifier, is_matrix, named_leaves
+from capacity_jax.models.classifier import Classifier, is_matrix
+from capacity_jax.weights.trees import named_leaves
 
 Leaves = dict[str, Any]
 Shapes = Mapping[str, tuple[int, ...]]

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from capacity_jax.models.classifier import Classifier, named_leaves
+from capacity_jax.models.classifier import Classifier
 from capacity_jax.models.wiring import Wiring, neuron_rows, reorder
+from capacity_jax.weights.trees import named_leaves
 
 _RESCALING_ROUNDS = 4
 

@@ -7,14 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capacity_jax.models.classifier import Classifier, named_leaves
+from capacity_jax.models.classifier import Classifier
 from capacity_jax.models.wiring import Wiring, trace_wiring
 from capacity_jax.mrov.voting import read_signs
-from capacity_jax.ownership.alignment import align
-from capacity_jax.ownership.candidates import Leaves, Shapes, dequantise, find_copies, runnable_parts, shared_start
+from capacity_jax.ownership.classifiers.alignment import align
+from capacity_jax.ownership.classifiers.candidates import (
+    Leaves,
+    Shapes,
+    dequantise,
+    find_copies,
+    runnable_parts,
+    shared_start,
+)
 from capacity_jax.ownership.key import Key
 from capacity_jax.schemes import Scheme
 from capacity_jax.settings import Rounds
+from capacity_jax.weights.trees import named_leaves
 
 _MOST_NOT_FINITE = 0.01  # Up to this share of a kernel may be NaN or infinite, and is read as 0.
 
@@ -62,7 +70,12 @@ class Reader:
     @functools.cached_property
     def _wiring(self) -> Wiring:
         assert self.clean is not None
-        return trace_wiring(self.clean, self.key.site.blank_inputs)
+        inputs = self.key.site.blank_inputs
+        try:
+            self.clean.count_classes(inputs)
+        except ValueError:  # A key records the inputs' shape, and not that they are tokens.
+            inputs = inputs.astype(np.int32)
+        return trace_wiring(self.clean, inputs)
 
     def _in_weights(self, suspect: Classifier) -> Iterator[Copy]:
         """The copies that need none of the suspect's code: they are read as arrays, or run by the clean model's."""
