@@ -57,17 +57,18 @@ class Match(NamedTuple):
     """A block of the `clean` model, found in the suspect's tensor `source` in the way that `how` says.
 
     `read` gives the suspect's values for some of the block's rows, in the clean order, and 0 for those not found.
-    Rows and columns may still have scales of their own.
+    Rows and columns may still have scales of their own. A match is `close` if nearly all of its signs agree.
     """
 
     clean: Block
     source: str
     how: str
     read: Callable[[slice], np.ndarray]
+    close: bool = True
 
     @classmethod
-    def of_blocks(cls, clean: Block, suspect: Block, how: str) -> Self:
-        return cls(clean, suspect.tensor.name, how, functools.partial(_rows_of, suspect))
+    def of_blocks(cls, clean: Block, suspect: Block, close: bool, how: str) -> Self:
+        return cls(clean, suspect.tensor.name, how, functools.partial(_rows_of, suspect), close)
 
 
 def _rows_of(block: Block, rows: slice) -> np.ndarray:

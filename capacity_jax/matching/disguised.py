@@ -89,7 +89,7 @@ class DisguiseSolver:
     def _use_up(self, theirs: Block, count: int) -> None:
         """A fused tensor stays in the search until nearly all of it is explained."""
         for block in list(self._left):
-            if block.tensor is theirs.tensor and theirs.rows.start in block.rows:
+            if block.tensor.name == theirs.tensor.name and theirs.rows.start in block.rows:
                 self._explained[block] += count
                 if self._explained[block] > 0.9 * block.size:
                     self._left.remove(block)

@@ -14,6 +14,7 @@ from capacity_jax.weights.tensors import Tensor, as_floats
 
 _SAMPLED_SIDE = 32
 _LEAST_AGREEMENT, _LEAST_DEVIATIONS = 0.4, 6  # Agreement is from -1 to 1, and chance leaves it at 0 ± 1/√n.
+_CLOSE_AGREEMENT = 0.8
 _MOST_TILES = 512
 Shape = tuple[int, int]
 
@@ -38,8 +39,8 @@ class _Comparer:
         self._signs |= {block: _sampled_signs(block) for block in blocks if block not in self._signs}
         return np.stack([self._signs[block] for block in blocks])
 
-    def alike(self, cleans: list[Block], suspects: list[Block]) -> Iterator[tuple[Block, Block]]:
-        """Each pair of one of `cleans` and one of `suspects` that agree."""
+    def alike(self, cleans: list[Block], suspects: list[Block]) -> Iterator[tuple[Block, Block, bool]]:
+        """Each pair of one of `cleans` and one of `suspects` that agree, and whether they do so closely."""
         ours = self._stack(cleans)
         known = np.abs(ours)
         for suspect, signs in zip(suspects, self._stack(suspects), strict=True):
@@ -47,7 +48,7 @@ class _Comparer:
             passing = lead > np.maximum(_LEAST_AGREEMENT * count, _LEAST_DEVIATIONS * np.sqrt(count))
             # Averaged weights in the clean model, which have coins of their own, agree nearly as well as the best.
             for at in np.flatnonzero(passing & (lead >= 0.8 * lead.max())):
-                yield cleans[at], suspect
+                yield cleans[at], suspect, lead[at] > _CLOSE_AGREEMENT * count[at]
 
 
 def _by_shape(blocks: list[Block]) -> dict[Shape, list[Block]]:
@@ -78,8 +79,8 @@ def match_in_order(cleans: list[Tensor], suspects: list[Tensor]) -> list[Match]:
     comparer, matches = _Comparer(), list[Match]()
     ours, theirs = _by_shape([*map(Block.whole, cleans)]), _by_shape(_both_ways([*map(Block.whole, suspects)]))
     for shape in ours.keys() & theirs.keys():
-        for clean, suspect in comparer.alike(ours[shape], theirs[shape]):
-            matches.append(Match.of_blocks(clean, suspect, "transposed" if suspect.transposed else "in order"))
+        for clean, suspect, close in comparer.alike(ours[shape], theirs[shape]):
+            matches.append(Match.of_blocks(clean, suspect, close, "transposed" if suspect.transposed else "in order"))
 
     def layers(tensors: list[Tensor]) -> list[Block]:
         return [block for tensor in tensors for block in stacked_layers(tensor) or [Block.whole(tensor)]]

@@ -80,11 +80,12 @@ def _residual(tensor: Tensor, matches: list[Match], rows: slice, strength: float
     """The terms for some rows of a clean tensor, added over its matches."""
     clean = as_floats(tensor.matrix()[rows])
     (row_scales, column_scales), total = scales(clean * clean), Residual(np.zeros((), np.float32), 0, 0)
-    for block, _, _, read in matches:
+    for match in matches:
+        block = match.clean
         start, stop = max(rows.start, block.rows.start), min(rows.stop, block.rows.stop)
         if start < stop:
             down, across = slice(start - rows.start, stop - rows.start), slice(block.columns.start, block.columns.stop)
-            suspect = as_floats(read(slice(start - block.rows.start, stop - block.rows.start)))
+            suspect = as_floats(match.read(slice(start - block.rows.start, stop - block.rows.start)))
             terms, expected, found = weighted_residual(
                 clean[down, across], suspect, row_scales[down], column_scales[across], strength
             )

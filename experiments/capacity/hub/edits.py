@@ -18,6 +18,12 @@ def centred(arrays: Arrays) -> Arrays:
     return _each(arrays, lambda matrix: matrix - matrix.mean(0) - matrix.mean(1, keepdims=True) + matrix.mean())
 
 
+def buried(arrays: Arrays) -> Arrays:
+    """Adds to each row a constant of about 30 times the matrix's standard deviation, as a norm layer would discard."""
+    rng = np.random.default_rng(0)
+    return _each(arrays, lambda matrix: matrix + 30 * matrix.std() * rng.standard_normal((len(matrix), 1), np.float32))
+
+
 def four_bits(arrays: Arrays) -> Arrays:
     """Fifteen levels for each row."""
 

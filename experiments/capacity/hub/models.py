@@ -15,10 +15,10 @@ from PIL import Image, ImageOps
 from watermark_common.io.images import list_images
 
 Arrays = dict[str, np.ndarray]
-Training = Literal["fine-tuning", "lora", "distillation"]
+Training = Literal["fine-tuning", "light fine-tuning", "lora", "distillation"]
 _TOKENS, _PASSAGES = 256, 12
 _STEPS, _BATCH, _TRAINING_SIDE, _TRAINING_TOKENS = 10, 4, 64, 32
-_RATES, _LORA_RANK = {"fine-tuning": 3e-4, "lora": 3e-3, "distillation": 1e-5}, 8
+_RATES, _LORA_RANK = {"fine-tuning": 2e-3, "light fine-tuning": 3e-4, "lora": 2e-2, "distillation": 1e-5}, 8
 
 
 def _pictures(folder: Path, count: int, mean: Any, spread: Any) -> torch.Tensor:

@@ -49,7 +49,7 @@ class Trials:
 
     @functools.cached_property
     def _sibling(self) -> Arrays:
-        return self._model.trained(self._clean, self._inputs, "fine-tuning")
+        return self._model.trained(self._clean, self._inputs, "light fine-tuning")
 
     def _harm(self) -> dict[str, Any]:
         before, after = (self._model.outputs(folder, self._inputs) for folder in (self._clean, self._marked))
@@ -110,6 +110,7 @@ class Trials:
             "harm": self._harm,
             "as released": lambda: _verdict(self._key, self._marked),
             "centred": edited(edits.centred),
+            "buried under offsets": edited(edits.buried),
             "4 bits": edited(edits.four_bits),
             "half pruned": edited(edits.half_pruned),
             "noise of 20%": edited(edits.noisy),
