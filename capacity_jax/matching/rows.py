@@ -8,6 +8,7 @@ import numpy as np
 
 _BALANCING_ROUNDS, _WHITENING_ROUNDS = 4, 3
 _SIGNATURE_LENGTH = 24
+_SMALLEST = np.finfo(np.float32).tiny
 _ROWS_AT_ONCE = 1024
 _FEWEST_ANCHORS, _MOST_ANCHORS = 12, 256
 _MOST_ROUNDS, _PATIENCE = 10, 3
@@ -15,9 +16,8 @@ _CLEAR_RATIO = 0.7  # A row is paired if its nearest is within this share of the
 
 
 def reciprocal(values: np.ndarray) -> np.ndarray:
-    """1 / x, and 0 where that is not finite."""
-    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        return np.nan_to_num(1 / values, posinf=0, neginf=0)
+    """1 / x, and 0 where x is NaN or too small for that."""
+    return np.divide(1, values, np.zeros_like(values), where=np.abs(values) > _SMALLEST)
 
 
 def balancing_scales(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ So a copy keeps every other byte, and no more than a part of one array is ever i
 
 import functools
 import json
+import mmap
 import shutil
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,9 @@ def _layout(path: Path) -> dict[str, tuple[int, np.dtype, tuple[int, ...]]]:
 
 
 def _mapped(path: Path, offset: int, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
-    return np.zeros(shape, dtype) if 0 in shape else np.asarray(np.memmap(path, dtype, "r", offset, shape))
+    """The mapping, and the memory of all that was read through it, goes when the array does."""
+    with path.open("rb") as file:
+        return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), offset)
 
 
 def read_safetensors(path: Path) -> Tensors:
