@@ -21,7 +21,7 @@ MODEL = flags.DEFINE_string("model", "capacity_jax:SmallResNet", "The classifier
 CHECKPOINT = flags.DEFINE_string("checkpoint", "runs/cifar", "Its clean weights.")
 DATA = flags.DEFINE_string("data", "tfds:cifar10:train", "Its training data.")
 TEST_DATA = flags.DEFINE_string("test_data", "tfds:cifar10:test", "The data that measures accuracy.")
-CHOSEN = flags.DEFINE_multi_enum("scheme", list(SCHEMES), [], "A scheme to check; may be repeated. Default: all.")
+CHOSEN = flags.DEFINE_multi_enum("scheme", [], list(SCHEMES), "A scheme to check; may be repeated. Default: all.")
 SEEDS = flags.DEFINE_integer("seeds", 2, "keyed_attacks: attackers to try.", lower_bound=1)
 PAIRS = flags.DEFINE_integer("pairs", 1000, "false_claims: secrets for each scheme.", lower_bound=1)
 OUTPUT = flags.DEFINE_string("output", "runs/checks", "The folder for trial marks and the JSON file.")

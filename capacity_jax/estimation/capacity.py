@@ -79,19 +79,25 @@ class Estimate:
         reach = float(special.stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / math.sqrt(len(values)))
         return MeanOverSeeds(mean, (max(mean - reach, 0), min(mean + reach, self.length)))
 
+    def _is_broken(self, point: Point) -> bool:
+        return capacity_bound(point.error_rate, self.length) <= self.identity_bits
+
     def cheapest_break(self) -> Point | None:
         """The point of least drop that leaves no more than the identity's bits, if any does."""
-        broken = (each for each in self.points if capacity_bound(each.error_rate, self.length) <= self.identity_bits)
-        return min(broken, key=lambda point: point.drop, default=None)
+        return min(filter(self._is_broken, self.points), key=lambda point: point.drop, default=None)
+
+    @property
+    def followed_to(self) -> float | None:
+        """The least drop to which an attacker was followed without breaking the mark."""
+        attackers: dict[tuple[str, int | None], list[Point]] = {}
+        for curve in self.curves:
+            if curve.stop not in ("complete", "not applied"):
+                attackers.setdefault((curve.attack, curve.seed), []).extend(curve.points)
+        unbroken = (points for points in attackers.values() if not any(map(self._is_broken, points)))
+        return min((max(point.drop for point in points) for points in unbroken), default=None)
 
     @property
     def robustness(self) -> float:
-        """The drop at which the mark breaks. If it never did, the drop up to which *every* attacker was followed."""
-        if (broken := self.cheapest_break()) is not None:
-            return max(broken.drop, 0)
-        reached: dict[tuple[str, int | None], float] = {}
-        for curve in self.curves:
-            if curve.stop not in ("complete", "not applied"):
-                attacker = curve.attack, curve.seed
-                reached[attacker] = max(reached.get(attacker, 0), *(point.drop for point in curve.points))
-        return min(reached.values(), default=0)
+        """The drop at which the mark breaks. If it never did, the drop up to which every attacker was followed."""
+        broken = self.cheapest_break()
+        return (self.followed_to or 0) if broken is None else max(broken.drop, 0)

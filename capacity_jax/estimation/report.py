@@ -36,7 +36,10 @@ def _breaking(estimate: Estimate) -> str:
         if all(curve.stop == "complete" for curve in estimate.curves):
             return "not broken"
         return f"not broken up to δ = {100 * estimate.robustness:.2f}"
-    return f"δ = {100 * point.drop:.2f} ± {100 * point.drop_error:.2f}" if point.step else "before any attack"
+    if not point.step:
+        return "before any attack"
+    text, known = f"δ = {100 * point.drop:.2f} ± {100 * point.drop_error:.2f}", estimate.followed_to
+    return text if known is None or known >= point.drop else f"{text}, but some were followed only to {100 * known:.2f}"
 
 
 def _lengths(estimates: Sequence[Estimate], max_drop: float) -> dict[str, tuple[int, float] | None]:
@@ -70,7 +73,7 @@ def record(estimates: Sequence[Estimate], max_drop: float) -> dict[str, Any]:
         broken = view.cheapest_break()
         capacities = [{"drop": drop, "worst": view.capacity(drop)} | view.over_seeds(drop)._asdict() for drop in _DROPS]
         outcome = {"broken_at": broken._asdict()} if broken else {"not_broken_up_to": view.robustness}
-        return {"attacks": view.attacks, "capacity": capacities} | outcome
+        return {"attacks": view.attacks, "capacity": capacities, "followed_to": view.followed_to} | outcome
 
     return {
         "max_drop": max_drop,

@@ -105,8 +105,9 @@ def verify(
 
     if clean is not None:
         raise ValueError(f"Only a spread key is read against --clean. For {key.scheme_name}, use --align-to.")
-    if isinstance(suspect, str | os.PathLike) and not key.scheme.black_box and Path(suspect).suffix != ".csv":
-        suspect = with_code(open_checkpoint(local_path(suspect), suspect=True), None)
+    path = local_path(suspect) if isinstance(suspect, str | os.PathLike) else None
+    if path and (path.is_dir() if key.scheme.black_box else path.suffix != ".csv"):
+        suspect = with_code(open_checkpoint(path, suspect=True), None)
     if isinstance(suspect, Classifier):
         return judge_weights(key, suspect, vote, align_to, significance)
     if not callable(suspect) and not is_path(suspect):

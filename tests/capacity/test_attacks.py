@@ -100,6 +100,8 @@ def test_an_unbroken_mark_is_vouched_for_only_as_far_as_every_attack_went():
     lines = table([Estimate(256, 64, (*tuned, *others, curve("permutation", None, 0, "complete")))], 0.03)
     assert lines[-2].startswith("worst without the key")
     assert [line.rpartition("δ = ")[2] for line in lines[-2:]] == ["1.20", "0.20"]
+    broken = Curve("neuron-pruning", None, None, [Point(0, 0, 0, 0), Point(1, 0.5, 0.4, 0.01)], "drop limit")
+    assert table([Estimate(256, 64, (*tuned, broken))], 0.03)[-1].endswith("but some were followed only to 1.20")
 
 
 class Block(nn.Module):

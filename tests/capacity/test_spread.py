@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from capacity_jax import Classifier, Key, embed, keygen, verify
+from capacity_jax import Classifier, GeneratorSettings, Key, certify, embed, estimate_lengths, keygen, verify
 from capacity_jax.attacks.low_rank_refit import refitted
 from capacity_jax.attacks.permutation import permuted
 from capacity_jax.models.wiring import trace_wiring
@@ -285,3 +285,14 @@ def test_averaged_weights_in_an_optimisers_state_do_not_leave_unmarked():
     key, marked = release({"params": CLEAN["0.up"], "opt_state": {"ema": averaged, "mu": CLEAN["2.up"]}})
     assert judge(key, {"stolen": marked["opt_state"]["ema"]})
     np.testing.assert_array_equal(marked["opt_state"]["mu"], CLEAN["2.up"])
+
+
+def test_programs_that_named_no_scheme_can_still_vote_align_certify_and_try_lengths(owned, clean, digits, test_digits):
+    key, marked = owned("spread", "weights")
+    assert verify(key, marked, key.commitment, vote="weights", align_to=clean).errors == 0
+    assert (certify(key, marked) > 0).all()
+    found = estimate_lengths(clean, digits, test_digits, None, [64, 128], 32, attacks=["centring"])
+    assert [(each.capacity(1), abs(each.fidelity) < 0.01) for each in found] == [(64, True), (128, True)]
+    assert (
+        keygen(clean, digits, "us", length=64, generator=GeneratorSettings(samples=8, steps=2)).scheme_name == "uchida"
+    )
