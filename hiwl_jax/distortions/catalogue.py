@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from hiwl_jax.distortions import filters, spatial, tone
+from hiwl_jax.straight_through import quantise
 from hiwl_jax.distortions.jpeg import jpeg
 
 
@@ -49,6 +50,18 @@ def _jpeg(lowest: int, highest: int) -> Distortion:
         return jpeg(scene.image, quality, jax.random.randint(_second(key), (2,), 0, 16))
 
     return _in_place(compress)
+
+
+def _at_scale(factor: float, distortion: Distortion) -> Distortion:
+    """A distortion of a picture that is `factor` times as large as the decoder sees it."""
+
+    def apply(key: jax.Array, scene: Scene) -> jax.Array:
+        height, width, channels = scene.image.shape
+        scaled = jax.image.resize(scene.image, (round(factor * height), round(factor * width), channels), "cubic")
+        distorted = distortion(key, scene._replace(image=quantise(scaled))).image
+        return jax.image.resize(distorted, scene.image.shape, "cubic")
+
+    return _in_place(apply)
 
 
 def _median(*sizes: int) -> Distortion:
@@ -116,5 +129,11 @@ CATALOGUE: dict[str, Distortion] = TABLE_1 | {
     "low_contrast": _ranged(tone.contrast, 0.15, 0.4),
     "low_saturation": _ranged(tone.saturation, 0.1, 0.3),
     "crush_shadows": _in_place(lambda key, s: tone.crush_shadows(s.image)),
+    "thumbnail": _at_scale(0.66, _jpeg(80, 90)),
+    "fine_jpeg": _at_scale(1.5, _jpeg(30, 70)),
+    "webp": _ranged(filters.webp, 55, 80),
+    "fine_webp": _at_scale(1.75, _ranged(filters.webp, 50, 75)),
+    "soft_focus": _ranged(filters.gaussian_filter, 0.6, 1.4),
+    "faint_noise": _in_place(lambda key, s: filters.gaussian_noise(_second(key), s.image, _uniform(key, 1, 7))),
     "greyscale": _in_place(lambda key, s: tone.greyscale(s.image)),
 }

@@ -1,13 +1,18 @@
 """Distortions that mix pixels with their neighbours, with noise or with the cover."""
 
+import io
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+from PIL import Image
 
 from hiwl_jax.straight_through import with_gradient_of
+from hiwl_jax.colour import LUMA
 
 LARGEST_KERNEL = 11
+_WEBP_SLOPE = 0.7  # Much of a small change is rounded away.
 _OFFSETS = np.arange(LARGEST_KERNEL) - LARGEST_KERNEL // 2
 
 
@@ -49,6 +54,21 @@ def median_filter(image: jax.Array, size: ArrayLike) -> jax.Array:
 
     median = jax.lax.fori_loop(0, 8, settle_bit, jnp.zeros((height, 3 * width), jnp.uint8))
     return with_gradient_of(median.reshape(image.shape) / 255, _separable(image, inside.astype(image.dtype)))
+
+
+def _recode_as_webp(levels: np.ndarray, quality: np.ndarray) -> np.ndarray:
+    file = io.BytesIO()
+    Image.fromarray(np.asarray(levels)).save(file, "WEBP", quality=float(quality), method=2)
+    return np.asarray(Image.open(file).convert("RGB"))
+
+
+def webp(image: jax.Array, quality: ArrayLike) -> jax.Array:
+    """The real codec, run on the host, with the gradient of a blur that is wider for colour than for brightness."""
+    levels = jnp.round(255 * jnp.clip(jax.lax.stop_gradient(image), 0, 1)).astype(jnp.uint8)
+    recoded = jax.pure_callback(_recode_as_webp, levels, levels, quality, vmap_method="sequential")
+    grey = (image @ LUMA)[..., None]
+    smooth = gaussian_filter(grey, 0.6) + gaussian_filter(image - grey, 1.5)
+    return with_gradient_of(recoded / 255, _WEBP_SLOPE * smooth)
 
 
 def gaussian_noise(key: jax.Array, image: jax.Array, sigma: ArrayLike) -> jax.Array:

@@ -6,10 +6,11 @@ Images are floats (N, H, W, 3) in [0, 1]. Messages are signs (N, bits), each -1 
 from hiwl_jax.networks.base import Architecture, Network, NetworkConfig
 from hiwl_jax.networks.deep import DeepNetwork
 from hiwl_jax.networks.discriminator import Discriminator
+from hiwl_jax.networks.spectral import SpectralNetwork
 from hiwl_jax.networks.tiled import TiledNetwork
 
-__all__ = ["Architecture", "DeepNetwork", "Discriminator", "Network", "NetworkConfig", "TiledNetwork", "build_network"]
+__all__ = ["Architecture", "DeepNetwork", "Discriminator", "Network", "NetworkConfig", "SpectralNetwork", "TiledNetwork", "build_network"]
 
 
 def build_network(config: NetworkConfig) -> Network:
-    return TiledNetwork(config) if config.architecture == "tiled" else DeepNetwork(config)
+    return {"tiled": TiledNetwork, "spectral": SpectralNetwork, "deep": DeepNetwork}[config.architecture](config)

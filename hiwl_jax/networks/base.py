@@ -10,13 +10,15 @@ from jax.typing import DTypeLike
 
 from watermark_common.settings import check_settings, setting
 
-Architecture = Literal["tiled", "deep"]
+Architecture = Literal["tiled", "spectral", "deep"]
 Params = Any
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NetworkConfig:
-    architecture: Architecture = setting("tiled", "`tiled` trains on a CPU; `deep` is the paper's kind.")
+    architecture: Architecture = setting(
+        "tiled", "`tiled` and `spectral` train on a CPU, the second for full-size pictures; `deep` is the paper's kind."
+    )
     image_size: int = setting(128, "Side of a training crop, and of the residual; a multiple of 32.", low=32)
     bits: int = setting(64, "Message length.", low=1)
     max_change: float = setting(16.0, "Eq. 1's cap on the change to a pixel, in levels out of 255.", low=1)
@@ -29,6 +31,7 @@ class NetworkConfig:
     rounds: int = setting(3, "tiled: rounds in which the decoder cancels crosstalk between bits.", low=0)
     local_gain: bool = setting(True, "tiled: let the encoder vary the strength from place to place.")
     views: int = setting(1, "Crops that share a message and are read together, as parts of one large picture.", low=1)
+    wide_width: int = setting(0, "spectral: channels of a second, slower front for hard cases; 0 for none.", low=0)
     decoder_width: int = setting(96, "deep: channels of the decoder's first level; each next one doubles it.", low=1)
 
     def __post_init__(self) -> None:
@@ -62,6 +65,10 @@ class Network(nn.Module):
         """F_en(I, M) - I, within Eq. 1's cap. The paper's Eq. 7 prints the opposite sign."""
         cap = self.config.max_change / 255
         return cap * jnp.tanh(self.uncapped_residual(covers, signs) / cap)
+
+    def masked(self, residuals: jax.Array, masks: jax.Array) -> jax.Array:
+        """Fits residuals to their covers. `masks` come from the covers, by way of `hiwl_jax.masking`."""
+        return masks * residuals
 
     def decode(self, images: jax.Array, visible: jax.Array) -> jax.Array:
         """F_de: logits (estimates, N / views, bits), of which the last estimate is the best.

@@ -22,18 +22,22 @@ class TrainingConfig:
     restyled_share: float = setting(0.15, "Share of crops made grey, overexposed or into line art.", low=0, high=1)
     masked: bool = setting(False, "Weigh the residual by the texture mask that full-size pictures get.")
 
+    wide_only: bool = setting(False, "spectral: train only the wide front, so that the mark stays as it is.")
     learning_rate: float = setting(7e-3, "AdamW's peak rate.", low=0)
     schedule: Literal["cosine", "constant"] = setting("cosine", "`cosine` warms up, then decays over both stages.")
     weight_decay: float = setting(0.0, "AdamW's weight decay.", low=0)
     bfloat16: bool = setting(False, "Run convolutions and dense layers in bfloat16. Weights stay float32.")
 
-    message_loss: Literal["cross_entropy", "mse"] = setting("cross_entropy", "`cross_entropy`, or Eq. 4's `mse`.")
+    message_loss: Literal["cross_entropy", "mse", "snr"] = setting(
+        "cross_entropy", "`cross_entropy`, Eq. 4's `mse`, or `snr`, which suits a very faint mark."
+    )
     message_weight: float = setting(1.0, "Weight of the message loss.", low=0)
     mse_weight: float = setting(1.0, "Weight of the image MSE, on [0, 1] (Eq. 3).", low=0)
     ssim_weight: float = setting(0.3, "Weight of 1 - SSIM (Eq. 3).", low=0)
     adversarial_weight: float = setting(1e-3, "Weight of the adversarial loss (Eq. 5).", low=0)
     lpips_weight: float = setting(3.0, "Weight of LPIPS-VGG; above 0 it needs the `perceptual` extra.", low=0)
     chroma_weight: float = setting(0.0, "Weight of the residual's coarse colour, which shows as blotches.", low=0)
+    visibility_weight: float = setting(0.0, "Weight of the square of the residual's most visible spots.", low=0)
     patch_size: int = setting(48, "Side of the patches that SSIM, LPIPS and the discriminator see.", low=16)
     discriminator_width: int = setting(8, "The discriminator's channels.", low=1)
     discriminator_depth: int = setting(3, "The discriminator's convolutions.", low=1)

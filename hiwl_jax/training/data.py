@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
 
 import cv2
 import numpy as np
 
-from hiwl_jax.masking import texture_mask
+from hiwl_jax.masking import mask_features, texture_mask
 from hiwl_jax.networks import NetworkConfig
 from hiwl_jax.pixels import crop
 from hiwl_jax.training.config import TrainingConfig
@@ -17,6 +18,8 @@ from watermark_common.threads import lazy_map
 from watermark_common.training.datasets import open_tfds
 
 Crops = tuple[np.ndarray, np.ndarray]
+_MARK_AREAS = 80_000, 180_000  # Pixels.
+_TEXT_SHARE = 0.3  # Of the restyled crops.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +59,22 @@ def _restyle(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return cv2.cvtColor(styled, cv2.COLOR_GRAY2RGB)
 
 
+def _at_mark_scale(picture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Shrinks a picture to about the size at which it is marked and read, or less, which hides its own JPEG blocks."""
+    factor = min(1.0, math.sqrt(rng.uniform(*_MARK_AREAS) / (picture.shape[0] * picture.shape[1])))
+    return cv2.resize(picture, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
+
+
+def _page_of_text(rng: np.random.Generator) -> np.ndarray:
+    """Lines of random letters on white or pale paper, seen from afar."""
+    paper = np.clip(rng.integers(235, 285) + rng.integers(-4, 4, 3) * rng.integers(2), 0, 255)
+    page, size = np.full((600, 600, 3), paper, np.uint8), rng.uniform(0.3, 0.9)
+    for row in range(rng.integers(20, 150), 580, round(size * rng.uniform(35, 60))):
+        line = "".join(rng.choice(list("etaoinshrdlucmfwyp    "), rng.integers(110)))
+        cv2.putText(page, line, (40, row), cv2.FONT_HERSHEY_SIMPLEX, size, (0, 0, 0), lineType=cv2.LINE_AA)
+    return cv2.resize(page, (240, 240), interpolation=cv2.INTER_AREA)
+
+
 @functools.lru_cache(maxsize=2)
 def _order(count: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
@@ -68,16 +87,21 @@ def load_batch(
 
     Only the rows in `share` are read, with the one before them, which stage 2 needs. The rest stay black.
     """
+    spectral = network.architecture == "spectral"
     pictures, rows = config.batch_size // network.views, range(config.batch_size)[share]
     covers = np.zeros((config.batch_size, network.image_size, network.image_size, 3), np.uint8)
     for slot in sorted({row // network.views % pictures for row in (rows[0] - 1, *rows)}):
         rng = np.random.default_rng([config.seed, 1, step, slot])
         epoch, place = divmod(step * pictures + slot, source.count)
         picture = source.read(int(_order(source.count, config.seed, epoch)[place]))
+        if spectral:
+            picture = _at_mark_scale(picture, rng)
         if rng.random() < config.restyled_share:
-            picture = _restyle(picture, rng)
+            picture = _page_of_text(rng) if spectral and rng.random() < _TEXT_SHARE else _restyle(picture, rng)
         for row in range(slot * network.views, (slot + 1) * network.views):
             covers[row] = crop(picture, network.image_size, (rng.random(), rng.random()))[:, :: rng.choice([-1, 1])]
+    if spectral:
+        return covers, np.stack([mask_features(each) for each in covers])
     masks = np.stack([texture_mask(each) for each in covers]) if config.masked else np.ones((len(covers), 1, 1))
     return covers, masks[..., None].astype(np.float32)
 

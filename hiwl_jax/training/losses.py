@@ -7,8 +7,11 @@ import optax
 
 from hiwl_jax.colour import RGB_TO_OPPONENT
 from hiwl_jax.networks.layers import shrink
+from hiwl_jax.training.visibility import Eye, visibility
 
 _ROUGH_ESTIMATE_WEIGHT = 0.3
+_HOPELESS_SNR = 0.05  # A reading below this is not worth a steep gradient.
+_VISIBILITY_NORM = 12
 
 
 def message_loss(kind: str, estimates: jax.Array, signs: jax.Array) -> jax.Array:
@@ -21,6 +24,25 @@ def message_loss(kind: str, estimates: jax.Array, signs: jax.Array) -> jax.Array
         return optax.sigmoid_binary_cross_entropy(logits, signs > 0).mean()
 
     return _ROUGH_ESTIMATE_WEIGHT * loss(estimates[0]) + (1 - _ROUGH_ESTIMATE_WEIGHT) * loss(estimates[-1])
+
+
+def snr_loss(added: jax.Array, subtracted: jax.Array, signs: jax.Array) -> jax.Array:
+    """log(1 + 1 / SNR), from the logits (estimates, N, bits) of covers with a residual added, and with it subtracted.
+
+    A faint mark's gradient drowns in its cover's noise. The two readings share that noise, so their difference is the
+    signal and their sum is the noise: antithetic sampling.
+    """
+    signal, noise = (added - subtracted) / 2, (added + subtracted) / 2
+    gain = jnp.mean(signal * signs, -1)
+    interference = jnp.mean((signal - gain[..., None] * signs) ** 2 + noise**2, -1)
+    snr = jax.nn.relu(gain) ** 2 / (interference + 1e-12)
+    return jnp.mean(jnp.log1p(1 / (snr + _HOPELESS_SNR)))
+
+
+def visibility_loss(covers: jax.Array, marked: jax.Array, views: int) -> jax.Array:
+    """The square of each picture's most visible spots, as a high norm over its `views` crops."""
+    maps = visibility(Eye.fitted(), covers, marked).reshape(len(covers) // views, -1)
+    return jnp.mean(jnp.mean(maps**_VISIBILITY_NORM, 1) ** (2 / _VISIBILITY_NORM))
 
 
 def ssim_loss(covers: jax.Array, marked: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """Named starting points for `experiments.hiwl_train`."""
 
+import dataclasses
 from typing import NamedTuple
 
 from hiwl_jax.distortions import TABLE_1
@@ -12,6 +13,25 @@ class Preset(NamedTuple):
     training: TrainingConfig
 
 
+# A mark uses some of these bits as pilots. They are trained as bits because a key mixes all the carriers.
+_PHOTO_NETWORK = NetworkConfig(
+    architecture="spectral", bits=464, pilots=0, tile_size=64, width=16, depth=1, filters=4, views=4
+)
+_PHOTO_TRAINING = TrainingConfig(
+    stage1_steps=500,
+    stage2_steps=2500,
+    group_size=4,
+    distortions="greyscale:3, thumbnail:3, hard_jpeg:1, fine_jpeg:1.5, webp:1, fine_webp:1.5, none:2, faint_noise:1, "
+    "soft_focus:1, hue+resize:0.5, greyscale+light_jpeg:0.5",
+    learning_rate=1e-2,
+    message_loss="snr",
+    mse_weight=6500.0,
+    ssim_weight=0.0,
+    lpips_weight=0.0,
+    visibility_weight=0.08,
+    discriminator_depth=1,
+)
+
 PRESETS = {
     "hiwl-128": Preset(NetworkConfig(), TrainingConfig()),
     # Starts from a `hiwl-128` run. It gives the pilots' energy to the bits, and trades some LPIPS for accuracy.
@@ -19,8 +39,16 @@ PRESETS = {
         NetworkConfig(pilots=0, psnr=40.1),
         TrainingConfig(seed=1, stage1_steps=0, stage2_steps=1200, learning_rate=4e-3, lpips_weight=1.0),
     ),
-    # The mark uses 24 of these bits as pilots. They are trained as bits because a key mixes all the carriers.
-    "photo": Preset(
+    "photo": Preset(_PHOTO_NETWORK, _PHOTO_TRAINING),
+    # Starts from a `photo` run, and adds the slower front that reads what the quick one cannot.
+    "photo-finish": Preset(
+        dataclasses.replace(_PHOTO_NETWORK, wide_width=48),
+        dataclasses.replace(
+            _PHOTO_TRAINING, seed=1, stage1_steps=0, stage2_steps=3000, wide_only=True, visibility_weight=0.0
+        ),
+    ),
+    # The model of mark format 1.
+    "photo-1": Preset(
         NetworkConfig(
             bits=392,
             pilots=0,

@@ -115,17 +115,30 @@ def _network_loss(
     bound: Any = network.bind(params)
     covers = batch.covers / 255
     residuals = bound.residual(batch.references / 255, jnp.repeat(batch.signs, network.config.views, 0))  # Eq. 7
-    marked = quantise(covers + batch.masks * residuals)  # Eq. 8
-    images, transforms = distort(parse_mix(config.distortions), batch.draws, marked, covers, batch.others / 255)
-    visible = jnp.ones_like(images[..., :1])
-    if network.reads_rectified:
-        images, visible = jax.vmap(_rectify)(images, transforms, batch.jitter)
-    estimates = bound.decode(images, visible)
+    fitted = bound.masked(residuals, batch.masks)
+    if config.wide_only:
+        fitted = jax.lax.stop_gradient(fitted)
+    marked = quantise(covers + fitted)  # Eq. 8
+
+    def read(marked: jax.Array) -> jax.Array:
+        images, transforms = distort(parse_mix(config.distortions), batch.draws, marked, covers, batch.others / 255)
+        visible = jnp.ones_like(images[..., :1])
+        if network.reads_rectified:
+            images, visible = jax.vmap(_rectify)(images, transforms, batch.jitter)
+        estimates = bound.decode(images, visible)
+        return estimates[-1:] if config.wide_only else estimates
+
+    if config.message_loss == "snr":
+        estimates, opposite = jax.vmap(read)(jnp.stack([marked, quantise(covers - fitted)]))
+        message_loss = losses.snr_loss(estimates, opposite, batch.signs)
+    else:
+        estimates = read(marked)
+        message_loss = losses.message_loss(config.message_loss, estimates, batch.signs)
 
     cut = jax.vmap(functools.partial(_patch, size=config.patch_size))
     cover_patches, marked_patches = cut(covers, batch.patch_corners), cut(marked, batch.patch_corners)
     terms = {
-        "message": losses.message_loss(config.message_loss, estimates, batch.signs),
+        "message": message_loss,
         "mse": jnp.mean((marked - covers) ** 2),
         "ssim": losses.ssim_loss(cover_patches, marked_patches),
         "chroma": losses.chroma_loss(residuals),
@@ -133,6 +146,10 @@ def _network_loss(
             jnp.asarray(_discriminator(config).apply(state.discriminator_params, marked_patches))
         ),
     }
+    if config.visibility_weight:
+        # Rounding is left out: on a large picture it is finer than the eye can see.
+        unrounded = cut(jnp.clip(covers + fitted, 0, 1), batch.patch_corners)
+        terms["visibility"] = losses.visibility_loss(cover_patches, unrounded, network.config.views)
     if config.lpips_weight:
         sample = slice(None, None, _IMAGES_PER_LPIPS_PATCH)  # VGG costs more than all the rest together.
         terms["lpips"] = jnp.mean(
