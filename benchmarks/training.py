@@ -26,7 +26,7 @@ from hiwl_jax.metrics.lpips import load_lpips_params
 from hiwl_jax.networks import build_network
 from hiwl_jax.training import PRESETS, open_source
 from hiwl_jax.training.data import load_batch, prefetch
-from hiwl_jax.training.step import compile_step, initial_state, make_batch
+from hiwl_jax.training.stages import compile_step, initial_state, make_batch
 
 JOB = flags.DEFINE_enum("job", None, [*PRESETS, *NETWORKS], "A HiWL preset or a classifier.", required=True)
 DATA = flags.DEFINE_string("data", None, "What its trainer takes as --data.", required=True)

@@ -6,4 +6,4 @@ from .mark.watermarker import Watermarker as Watermarker
 from .model import Model as Model
 from .model import load as load
 from .pixels import add_residual as add_residual
-from .search.search import Sighting as Sighting
+from .search.detection import Detection as Detection

@@ -14,7 +14,7 @@ from hiwl_jax.networks import Network, NetworkConfig, TiledNetwork, build_networ
 from hiwl_jax.networks.base import Params
 from hiwl_jax.pixels import as_images, describe
 from hiwl_jax.search.scanner import Scanner
-from hiwl_jax.search.search import Sighting, search
+from hiwl_jax.search.detection import Detection, detect
 from hiwl_jax.shipped import read_shipped, shipped_names
 from watermark_common.batching import in_batches
 from watermark_common.io.files import local_path
@@ -40,7 +40,7 @@ class Model:
 
     def __init__(self, config: NetworkConfig, params: Params) -> None:
         self.config, self.params = config, jax.device_put(params)
-        self._network = build_network(config)
+        self.network = build_network(config)
         self._size = config.image_size, config.image_size
 
     def _as_bits(self, bits: Any, *leading: tuple[int, ...]) -> np.ndarray:
@@ -61,7 +61,7 @@ class Model:
         reference = np.full((*self._size, 3), 128, np.uint8) if reference is None else np.asarray(reference)
         if reference.dtype != np.uint8 or reference.shape != (*self._size, 3):
             raise ValueError(f"Got a reference as {describe(reference)}; expected uint8 of shape {(*self._size, 3)}.")
-        return np.array(_residuals(self._network, self.params, reference[None], self._as_bits(bits, ())[None]))[0]
+        return np.array(_residuals(self.network, self.params, reference[None], self._as_bits(bits, ())[None]))[0]
 
     def encode(self, images: Any, bits: Any) -> np.ndarray:
         """The latent path: runs the encoder on each image. `bits` is one message for all, or one for each."""
@@ -69,7 +69,7 @@ class Model:
         bits = np.broadcast_to(self._as_bits(bits, (), (len(images),)), (len(images), self.config.bits))
 
         def mark(rows: np.ndarray) -> np.ndarray:
-            residuals = np.asarray(_residuals(self._network, self.params, images[rows], bits[rows]))
+            residuals = np.asarray(_residuals(self.network, self.params, images[rows], bits[rows]))
             return np.rint(images[rows] + residuals).clip(0, 255).astype(np.uint8)
 
         return in_batches(mark, len(images), _CHUNK, pad_to_size=True) if len(images) else images.copy()
@@ -80,28 +80,28 @@ class Model:
 
     def logits(self, images: Any) -> np.ndarray:
         """Soft outputs (N, bits): positive for a 1, and larger the surer the decoder is."""
-        if isinstance(self._network, TiledNetwork):
-            logits = [sighting.logits for sighting in self.locate(images)]
+        if isinstance(self.network, TiledNetwork):
+            logits = [detection.logits for detection in self.locate(images)]
             return np.array(logits, np.float32).reshape(-1, self.config.bits)
 
         def read(chunk: np.ndarray) -> jax.Array:
             fitted = np.stack([cv2.resize(image, self._size, interpolation=cv2.INTER_AREA) for image in chunk])
-            return _logits(self._network, self.params, fitted)
+            return _logits(self.network, self.params, fitted)
 
         images = _readable(images)
         if not len(images):
             return np.empty((0, self.config.bits), np.float32)
         return in_batches(lambda rows: read(images[rows]), len(images), _CHUNK, pad_to_size=True)
 
-    def locate(self, images: Any) -> list[Sighting]:
+    def locate(self, images: Any) -> list[Detection]:
         """For each image: the logits, the geometric edit that the search found, and how likely that is."""
-        return thread_map(functools.partial(search, self.scanner), list(_readable(images)))
+        return thread_map(functools.partial(detect, self.scanner), list(_readable(images)))
 
     @functools.cached_property
     def scanner(self) -> Scanner:
-        if not isinstance(self._network, TiledNetwork):
+        if not isinstance(self.network, TiledNetwork):
             raise ValueError("Got a deep model, which has no geometric search; expected a tiled one.")
-        return Scanner(self._network, self.params)
+        return Scanner(self.network, self.params)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the weights, without the training state, as an Orbax checkpoint that `load` opens."""

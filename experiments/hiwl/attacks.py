@@ -14,8 +14,8 @@ from hiwl_jax.mark.watermarker import Watermarker
 from hiwl_jax.masking import texture_mask
 from hiwl_jax.metrics.quality import psnr
 from hiwl_jax.model import Model
-from hiwl_jax.search import frames
-from hiwl_jax.search.leads import Survey, view_at
+from hiwl_jax.search import coordinates
+from hiwl_jax.search.candidates import Survey, view_at
 
 GAINS = 1.0, 1.5, 2.0  # An attacker cannot test a guess, so each is reported on its own.
 _PAYLOAD, _OTHER_PAYLOAD = "first", "second"
@@ -37,17 +37,17 @@ def estimate_by_folding(model: Model, marked: np.ndarray) -> np.ndarray:
     """Finds the lattice with the public decoder, and averages the repeats of one picture."""
     size = model.config.tile_size
     view = view_at(model.scanner, marked, size / tile_period(*marked.shape[:2]))
-    to_picture = frames.homogeneous(
+    to_picture = coordinates.homogeneous(
         view.to_image[:2, :2] @ Survey(view, size // 2).of_any_shape(1)[0].lattice.basis / size
     )
     detail, weights = _detail(marked)
-    box = frames.whole_tiles(frames.bounds(frames.whole(marked), np.linalg.inv(to_picture)), size)
+    box = coordinates.whole_tiles(coordinates.bounds(coordinates.whole(marked), np.linalg.inv(to_picture)), size)
     total, weight = (
-        frames.resample(part, to_picture, box, cv2.INTER_LINEAR).reshape(-1, size, (box[2] - box[0]) // size, size, 3)
+        coordinates.resample(part, to_picture, box, cv2.INTER_LINEAR).reshape(-1, size, (box[2] - box[0]) // size, size, 3)
         for part in (detail * weights, weights)
     )
     tile = total.sum((0, 2)) / (weight.sum((0, 2)) + 1e-9) @ RGB_TO_OPPONENT.T
-    pattern = frames.repeated(tile, np.linalg.inv(to_picture), frames.whole(marked))
+    pattern = coordinates.repeated(tile, np.linalg.inv(to_picture), coordinates.whole(marked))
     mask = texture_mask(marked)[..., None]
     return pattern * mask / np.average(np.broadcast_to(mask, weights.shape), weights=weights)
 

@@ -18,7 +18,7 @@ import optax
 from absl import flags
 
 from hiwl_jax.colour import RGB_TO_OPPONENT
-from hiwl_jax.search.frames import resized
+from hiwl_jax.search.coordinates import resized
 from hiwl_jax.training.visibility import FITTED, Eye, visibility
 from experiments.launch import launch
 from watermark_common.io.images import list_images, read_image

@@ -130,10 +130,11 @@ CATALOGUE: dict[str, Distortion] = TABLE_1 | {
     "low_saturation": _ranged(tone.saturation, 0.1, 0.3),
     "crush_shadows": _in_place(lambda key, s: tone.crush_shadows(s.image)),
     "thumbnail": _at_scale(0.66, _jpeg(80, 90)),
+    "small_copy": _at_scale(0.44, lambda key, scene: scene),
     "fine_jpeg": _at_scale(1.5, _jpeg(30, 70)),
     "webp": _ranged(filters.webp, 55, 80),
     "fine_webp": _at_scale(1.75, _ranged(filters.webp, 50, 75)),
-    "soft_focus": _ranged(filters.gaussian_filter, 0.6, 1.4),
+    "soft_focus": _ranged(filters.gaussian_filter, 0.7, 2.0),
     "faint_noise": _in_place(lambda key, s: filters.gaussian_noise(_second(key), s.image, _uniform(key, 1, 7))),
     "greyscale": _in_place(lambda key, s: tone.greyscale(s.image)),
 }

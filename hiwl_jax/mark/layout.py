@@ -1,21 +1,25 @@
-"""What a key decides: how the carriers are mixed, and the size and angle of the tile on a picture."""
+"""What a key decides: the size and angle of the tile on a picture, and how the carriers are mixed."""
 
+import functools
 import math
 
 import numpy as np
 
+from hiwl_jax.mark.payload import CODED_BITS, Message, seal
 from hiwl_jax.search.alignment import Template
-from watermark_common.keys import KEY_BYTES, derive_uniform, strengthened
-from watermark_common.keys import load_key as load_key  # Part of the public API.
+from hiwl_jax.search.scanner import Scanner
+from watermark_common.keys import derive_uniform
 
 SHORTEST_SIDE, SMALLEST_AREA, LONGEST_ASPECT = 64, 128 * 128, 20
-PILOTS = 24
+TILE, CELLS = 64, 32  # A tile's side, in the mark's pixels and in cells.
+PILOTS = {1: 24, 2: 32}
 _FEWEST_TILES, _MOST_TILES = 30, 44
-_LEAST_TILED_AREA = 290 * 290  # Smaller pictures get fewer tiles, rather than tiles so small that they alias.
-_PUBLIC_KEY = bytes(KEY_BYTES)
+LEAST_TILED_AREA = 290 * 290  # Smaller pictures get fewer tiles, rather than tiles so small that they alias.
+PUBLIC_KEY = bytes(32)
 
 
 def check_size(height: int, width: int) -> None:
+    """Raises ValueError unless a picture of this size can be marked."""
     if min(height, width) < SHORTEST_SIDE or height * width < SMALLEST_AREA:
         raise ValueError(
             f"The picture is {width} x {height}, too small for a mark. "
@@ -31,25 +35,39 @@ def check_aspect(height: int, width: int) -> None:
 
 def tile_period(height: int, width: int, tiles: float = (_FEWEST_TILES + _MOST_TILES) / 2) -> float:
     """The side of a tile, in the picture's pixels."""
-    return math.sqrt(max(height * width, _LEAST_TILED_AREA) / tiles)
+    return math.sqrt(max(height * width, LEAST_TILED_AREA) / tiles)
+
+
+def format_of(bits: int) -> int | None:
+    """The mark format that a model of so many bits writes, if any."""
+    return next((format for format, pilots in PILOTS.items() if CODED_BITS[format] + pilots == bits), None)
 
 
 class Layout:
-    """Each key has its own lattice, so that one key's mark averages away when the picture is folded for another's."""
+    """One key's mark in one model's format.
 
-    def __init__(self, key: bytes | None, carriers: np.ndarray) -> None:
-        if key is not None and (not isinstance(key, bytes | bytearray) or not any(key)):
-            kind = "an empty or all-zero key" if isinstance(key, bytes | bytearray) else f"a {type(key).__name__} key"
-            raise ValueError(f"Got {kind}; expected bytes, such as hiwl_jax.load_key(FILE) returns, or None.")
-        self.public = key is None
-        self.key = _PUBLIC_KEY if key is None else strengthened(bytes(key))
-        density, turn = derive_uniform(self.key, "hiwl-1 lattice", 2)
+    Each key has its own lattice, so that one key's mark averages away when the picture is folded for another's. The
+    lattice is the same in both formats, so that one search serves both.
+    """
+
+    def __init__(self, key: bytes, scanner: Scanner) -> None:
+        self.key, self.public, self.scanner = key, key == PUBLIC_KEY, scanner
+        self.format = format_of(scanner.config.bits) or 0
+        density, turn = derive_uniform(key, "hiwl-1 lattice", 2)
         self.tiles, self.angle = _FEWEST_TILES + (_MOST_TILES - _FEWEST_TILES) * density, math.radians(10 + 70 * turn)
 
-        count = len(carriers)
-        q, r = np.linalg.qr(derive_uniform(self.key, "hiwl-1 mixing", count**2).reshape(count, count) - 0.5)
+    @functools.cached_property
+    def template(self) -> Template:
+        """The model's carriers, mixed by this key's orthogonal matrix."""
+        count = self.scanner.config.bits
+        uniform = derive_uniform(self.key, f"hiwl-{self.format} mixing", count**2).reshape(count, count)
+        q, r = np.linalg.qr(uniform - 0.5)
         mixing = (q * np.sign(np.diag(r))).astype(np.float32)  # With R's diagonal positive, Q is unique.
-        self.template = Template(np.tensordot(mixing, carriers, 1), PILOTS)
+        return Template(np.tensordot(mixing, self.scanner.carriers, 1), PILOTS[self.format])
+
+    def signs(self, message: Message) -> np.ndarray:
+        """Every carrier's sign: the coded bits, then the pilots."""
+        return np.pad(seal(self.key, message), (0, PILOTS[self.format]), constant_values=1)
 
     def basis(self, height: int, width: int) -> np.ndarray:
         """The tile's two sides, as columns (x, y) in the pixels of a picture of this size."""

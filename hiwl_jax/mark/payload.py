@@ -1,6 +1,7 @@
-"""From a payload to the signs of the carriers and back: framing, encryption, the tag and the code."""
+"""From a payload to the signs of the carriers and back: packing, encryption, the tag and the error-correcting code."""
 
 import hmac
+from typing import NamedTuple
 from uuid import UUID
 
 import numpy as np
@@ -12,24 +13,48 @@ Payload = bytes | str | UUID
 
 MOST_BYTES = 16
 TAG_BYTES = 5
+SERIAL_BYTES = 4
 GUESSES = 32  # Messages that one decoding may put to the tag.
-_FRAME_BYTES = 1 + MOST_BYTES
-CODED_BITS = error_code.coded_length(8 * (_FRAME_BYTES + TAG_BYTES))
+MESSAGE_BITS = {1: 8 * (TAG_BYTES + 1 + MOST_BYTES), 2: 8 * (TAG_BYTES + 1 + MOST_BYTES + SERIAL_BYTES)}
+CODED_BITS = {format: error_code.coded_length(bits) for format, bits in MESSAGE_BITS.items()}
 
-# The header: two bits of version, two of kind, and four of length less one.
-_VERSION = 1
+# The header: two bits that say what kind of mark it is, two for the kind of payload, and four of its length less one.
+_FORMAT_1, _BOUND, _UNBOUND = 1, 2, 3
 _BYTES, _TEXT, _UUID = range(3)
 
 
+class Message(NamedTuple):
+    """All that a mark says. Format 1 has only the payload."""
+
+    payload: Payload
+    serial: bytes = b""  # A keyed hash of the original's pixels.
+    bound: bool = False  # Whether a reader must find the bond too.
+
+    @property
+    def format(self) -> int:
+        return 2 if self.serial else 1
+
+    def packed(self) -> bytes:
+        """The header, the payload padded with zeros, and the serial."""
+        kind, body = _kind_and_body(self.payload)
+        mark = _FORMAT_1 if self.format == 1 else _BOUND if self.bound else _UNBOUND
+        return bytes([mark << 6 | kind << 4 | len(body) - 1]) + body.ljust(MOST_BYTES, b"\0") + self.serial
+
+
 def parse_identifier(text: str) -> UUID | bytes:
+    """A UUID if the text has dashes, and otherwise the bytes that its hex digits spell."""
     try:
         return UUID(text.strip()) if "-" in text else bytes.fromhex(text.strip().lower().removeprefix("0x"))
     except ValueError:
         raise ValueError(f"The ID {text!r} is neither a UUID nor an even number of hex digits.") from None
 
 
-def frame(payload: Payload) -> bytes:
-    """The header and the payload, padded with zeros. Raises ValueError for a payload that does not fit."""
+def check_payload(payload: Payload) -> None:
+    """Raises ValueError for a payload that does not fit in a mark."""
+    _kind_and_body(payload)
+
+
+def _kind_and_body(payload: Payload) -> tuple[int, bytes]:
     match payload:
         case UUID():
             kind, body = _UUID, payload.bytes
@@ -49,46 +74,51 @@ def frame(payload: Payload) -> bytes:
             f"The payload is {len(body)} bytes{' as UTF-8' if kind == _TEXT else ''}, and a mark holds {MOST_BYTES}. "
             "Embed an ID, such as a UUID, and keep the rest in your own records."
         )
-    return bytes([_VERSION << 6 | kind << 4 | len(body) - 1]) + body.ljust(MOST_BYTES, b"\0")
+    return kind, body
 
 
-def _unframe(framed: bytes) -> Payload | None:
-    header = framed[0]
-    kind, body = header >> 4 & 3, framed[1 : 2 + (header & 15)]
+def _unpacked(packed: bytes) -> Message | None:
+    header = packed[0]
+    kind, body = header >> 4 & 3, packed[1 : 2 + (header & 15)]
     try:
         payload: Payload = UUID(bytes=body) if kind == _UUID else body.decode() if kind == _TEXT else body
     except ValueError:  # Anyone can write a public mark, so even one with a valid tag may hold nonsense.
         return None
-    return payload if frame(payload) == framed else None
+    message = Message(payload, packed[1 + MOST_BYTES :], header >> 6 == _BOUND)
+    return message if message.packed() == packed else None
 
 
-def _tag(key: bytes, framed: bytes, size: int) -> bytes:
-    return derive(key, "hiwl-1 tag", size, framed)
+def _tag(key: bytes, format: int, packed: bytes, size: int) -> bytes:
+    return derive(key, f"hiwl-{format} tag", size, packed)
 
 
-def _cipher(key: bytes, tag: bytes, data: bytes) -> bytes:
+def _cipher(key: bytes, format: int, tag: bytes, data: bytes) -> bytes:
     """Its own inverse. The tag is the nonce, so that two marks do not reveal the XOR of their payloads."""
-    return bytes(a ^ b for a, b in zip(data, derive(key, "hiwl-1 cipher", len(data), tag), strict=True))
+    return bytes(a ^ b for a, b in zip(data, derive(key, f"hiwl-{format} cipher", len(data), tag), strict=True))
 
 
-def seal(key: bytes, framed: bytes) -> np.ndarray:
-    """The signs (CODED_BITS,) that carry a framed payload."""
-    tag = _tag(key, framed, TAG_BYTES)
-    return error_code.encode(np.unpackbits(np.frombuffer(tag + _cipher(key, tag, framed), np.uint8)))
+def seal_packed(key: bytes, format: int, packed: bytes) -> np.ndarray:
+    tag = _tag(key, format, packed, TAG_BYTES)
+    return error_code.encode(np.unpackbits(np.frombuffer(tag + _cipher(key, format, tag, packed), np.uint8)))
 
 
-def authentic_frames(key: bytes, scores: np.ndarray, checked_bytes: int = TAG_BYTES) -> list[bytes]:
+def seal(key: bytes, message: Message) -> np.ndarray:
+    """The signs (CODED_BITS[format],) that carry a message."""
+    return seal_packed(key, message.format, message.packed())
+
+
+def authentic_guesses(key: bytes, format: int, scores: np.ndarray, checked_bytes: int = TAG_BYTES) -> list[bytes]:
     """The decoder's guesses whose tag verifies. Checking fewer bytes makes false alarms frequent enough to count."""
-    frames = []
+    authentic = []
     for guess in map(bytes, np.packbits(error_code.decode(scores, GUESSES), axis=1)):
         tag = guess[:TAG_BYTES]
-        framed = _cipher(key, tag, guess[TAG_BYTES:])
-        if hmac.compare_digest(tag[:checked_bytes], _tag(key, framed, checked_bytes)):
-            frames.append(framed)
-    return frames
+        packed = _cipher(key, format, tag, guess[TAG_BYTES:])
+        if hmac.compare_digest(tag[:checked_bytes], _tag(key, format, packed, checked_bytes)):
+            authentic.append(packed)
+    return authentic
 
 
-def unseal(key: bytes, scores: np.ndarray) -> Payload | None:
-    """The payload that soft scores (CODED_BITS,) carry under this key, if there is one."""
-    frames = authentic_frames(key, scores)
-    return _unframe(frames[0]) if frames else None
+def unseal(key: bytes, format: int, scores: np.ndarray) -> Message | None:
+    """The message that soft scores (CODED_BITS[format],) carry under this key, if there is one."""
+    authentic = authentic_guesses(key, format, scores)
+    return _unpacked(authentic[0]) if authentic else None

@@ -9,9 +9,9 @@ import numpy as np
 from hiwl_jax.mark.layout import Layout, tile_period
 from hiwl_jax.mark.payload import GUESSES, TAG_BYTES, Payload, unseal
 from hiwl_jax.mark.reading import Reading, describe_find
-from hiwl_jax.search import frames
+from hiwl_jax.search import coordinates
 from hiwl_jax.search.lattice import Lattice
-from hiwl_jax.search.leads import Lead, Proposal, Survey, View, follow, polish, rescan, view_at, windows
+from hiwl_jax.search.candidates import Lead, Proposal, Survey, View, follow, polish, rescan, view_at, windows
 from hiwl_jax.search.scanner import Scanner
 from watermark_common.threads import thread_map
 
@@ -56,7 +56,7 @@ class _Search:
         self._any_shape = functools.cache(lambda *where: self._survey(*where).of_any_shape(3))
         self._tilted = functools.cache(self._new_tilted)
         self._reduction = min(1.0, largest_zoom * self._factor)
-        self._reduced, self._to_reduced = frames.resized(image, self._reduction)
+        self._reduced, self._to_reduced = coordinates.resized(image, self._reduction)
 
     def _new_survey(self, zoom: float, in_windows: bool) -> Survey:
         view = self._view(zoom)
@@ -67,8 +67,8 @@ class _Search:
         view = self._view(1)
         height, width, _ = view.evidence.shape
         bend = np.array([[1, 0, 0], [0, 1, 0], [tilt[0] / width, tilt[1] / height, 1]])
-        warp = frames.translation(width / 2, height / 2) @ bend @ frames.translation(-width / 2, -height / 2)
-        return View(frames.resample(view.evidence, warp, frames.whole(view.evidence)), view.to_image @ warp)
+        warp = coordinates.translation(width / 2, height / 2) @ bend @ coordinates.translation(-width / 2, -height / 2)
+        return View(coordinates.resample(view.evidence, warp, coordinates.whole(view.evidence)), view.to_image @ warp)
 
     def _new_tilted(self, tilts: tuple[tuple[float, float], ...]) -> list[Proposal]:
         best = thread_map(
@@ -79,17 +79,17 @@ class _Search:
     @functools.cached_property
     def _glance(self) -> View:
         """The middle of the picture, which is usually enough unless it was edited."""
-        scaled, to_scaled = frames.resized(self._reduced, self._factor / self._reduction)
+        scaled, to_scaled = coordinates.resized(self._reduced, self._factor / self._reduction)
         side = 2 * self._cells * _GLANCE_TILES
         top, left = (max(extent - side, 0) // 2 for extent in scaled.shape[:2])
         evidence = self._scanner.scan(scaled[top : top + side, left : left + side]).evidence
-        return View(evidence, np.linalg.inv(to_scaled) @ frames.translation(left, top) @ frames.CELLS_TO_PIXELS)
+        return View(evidence, np.linalg.inv(to_scaled) @ coordinates.translation(left, top) @ coordinates.CELLS_TO_PIXELS)
 
     def _as_marked(self, view: View, layout: Layout, mirrored: bool = False) -> Proposal:
         """The lattice that this key gives a picture of this size, which survives resizing and quarter turns."""
         to_view = (np.linalg.inv(view.to_image) @ self._to_reduced)[:2, :2]
         basis = to_view @ np.diag([-1 if mirrored else 1, 1]) @ layout.basis(*self._image.shape[:2])
-        return Proposal(view, frames.whole(view.evidence), Lattice(np.inf, basis))
+        return Proposal(view, coordinates.whole(view.evidence), Lattice(np.inf, basis))
 
     def _proposals(self, layout: Layout) -> Iterator[Proposal]:
         """From the cheapest and commonest case to the rarest."""

@@ -29,7 +29,7 @@ class SpectralNetwork(Network):
 
     def residual(self, covers: jax.Array, signs: jax.Array) -> jax.Array:
         planes = cells_to_pixels(self.spectrum.draw(signs), *covers.shape[1:3])
-        return self.appearance.limited(planes) @ self.appearance.palette() / 255
+        return self.appearance.coloured(self.appearance.limited(planes)) / 255
 
     def masked(self, residuals: jax.Array, masks: jax.Array) -> jax.Array:
         palette = self.appearance.palette()

@@ -15,8 +15,8 @@ from hiwl_jax.networks.base import NetworkConfig
 from hiwl_jax.networks.tiled_encoder import HIGHEST_FREQUENCY, cell_frequencies
 
 _KNOTS = np.linspace(0, HIGHEST_FREQUENCY, 9)
-_STARTING_FREQUENCIES, _STARTING_LEVELS = np.array([0.16, 0.1, 0.1]), np.array([0.9, 2.2, 0.8])
-_STARTING_COLOURS = np.array([[-0.1, -0.1, 1.0], [0.9, -0.45, 0.0]], np.float32)
+_STARTING_FREQUENCIES, _STARTING_LEVELS = np.array([0.15, 0.09, 0.09]), np.array([1.0, 1.6, 0.9])
+_STARTING_COLOURS = np.array([[-0.3, -0.15, 1.0], [1.0, -0.7, 0.1]], np.float32)
 _MASK_WIDTH = 16
 _LARGEST_LOG_GAIN = 1.5
 
@@ -93,12 +93,15 @@ class Appearance(nn.Module):
 
     def setup(self) -> None:
         self.colours = self.param("colours", lambda _: jnp.asarray(_STARTING_COLOURS))
-        self.loudness = self.param("loudness", lambda _: jnp.diag(jnp.array([0.9, 0.25, 0.5])))
+        self.loudness = self.param("loudness", lambda _: jnp.diag(jnp.array([0.9, 0.15, 0.3])))
         self.hidden, self.log_gains = nn.Dense(_MASK_WIDTH), nn.Dense(3, kernel_init=nn.initializers.zeros)
 
     def palette(self) -> jax.Array:
         """The RGB colour of each plane, as rows."""
         return jnp.concatenate([jnp.ones((1, 3)), self.colours])
+
+    def coloured(self, planes: jax.Array) -> jax.Array:
+        return jnp.matmul(planes, self.palette(), precision="highest")
 
     def gains(self, features: jax.Array) -> jax.Array:
         """The mask: each plane's gain (..., 3), from a cover's `hiwl_jax.masking.mask_features`."""

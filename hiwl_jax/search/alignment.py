@@ -8,7 +8,7 @@ import numpy as np
 import scipy.fft
 
 from hiwl_jax.networks.tiled_encoder import HIGHEST_FREQUENCY, cell_frequencies
-from hiwl_jax.search.frames import Box, bounds, homogeneous, resample, translation, whole, whole_tiles
+from hiwl_jax.search.coordinates import Box, bounds, homogeneous, resample, translation, whole, whole_tiles
 
 _ORIENTATIONS = np.array([np.roll(np.diag([x, y]), swap, 0) for swap in (0, 1) for x in (1, -1) for y in (1, -1)])
 _SHORTLIST = 32
@@ -31,17 +31,17 @@ class Fit(NamedTuple):
 class Template:
     """A model's carriers (count, cells, cells, 3), of which the last `pilots` have a plus sign, ready for matching.
 
-    The pilots shortlist the alignments, helped by the first `scouts` carriers, whose signs are unknown.
+    The pilots shortlist the alignments, helped by the first `helpers` carriers, whose signs are unknown.
     """
 
-    def __init__(self, carriers: np.ndarray, pilots: int, scouts: int = 0) -> None:
+    def __init__(self, carriers: np.ndarray, pilots: int, helpers: int = 0) -> None:
         self.carriers, self.cells, self.bits = carriers, carriers.shape[1], len(carriers) - pilots
         y, x = np.meshgrid(*[np.fft.fftfreq(self.cells, 1 / self.cells).round().astype(int)] * 2, indexing="ij")
         used = (cell_frequencies(self.cells) < HIGHEST_FREQUENCY) & ((x > 0) | ((x == 0) & (y > 0)))
         self._waves = np.stack([x[used], y[used]])
         self._oriented_waves = (_ORIENTATIONS @ self._waves).swapaxes(0, 1)
         spectra = scipy.fft.fft2(carriers, axes=(1, 2))[:, used]
-        self._guides = np.concatenate([spectra[self.bits :].sum(0)[None], spectra[:scouts]]).conj().transpose(1, 2, 0)
+        self._guides = np.concatenate([spectra[self.bits :].sum(0)[None], spectra[:helpers]]).conj().transpose(1, 2, 0)
         self._matched = np.ascontiguousarray(spectra).reshape(len(carriers), -1).view(np.float32)
         self._colours = np.einsum("nkc,nkd->kcd", spectra, spectra.conj()).real / len(carriers)
 
@@ -97,7 +97,7 @@ class Template:
         return next(self._ranked(self._spectra(evidence, placement), np.zeros(1, int), np.zeros((1, 2)), placement))
 
     def alignments(self, evidence: np.ndarray, placement: np.ndarray, thorough: bool = False) -> Iterator[Fit]:
-        """Fits on the lattice of `placement`, best first. Unless `thorough`, only half the scouts are used."""
+        """Fits on the lattice of `placement`, best first. Unless `thorough`, only half the helpers are used."""
         guides = self._guides if thorough else self._guides[..., : 1 + self._guides.shape[-1] // 2]
         spectra, size = self._spectra(evidence, placement), 2 * self.cells
         grid = np.zeros((len(_ORIENTATIONS), guides.shape[-1], size, size // 2 + 1), np.complex64)

@@ -5,7 +5,7 @@ import numpy as np
 import scipy.fft
 
 from hiwl_jax.search.alignment import Fit, Template
-from hiwl_jax.search.frames import Box, outline, repeated, scaling, translation, whole
+from hiwl_jax.search.coordinates import Box, outline, repeated, scaling, translation, whole
 
 _MOST_BLOCKS = 24
 _WORTHWHILE_GAIN = 1.1

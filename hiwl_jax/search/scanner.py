@@ -1,33 +1,44 @@
-"""The tiled decoder's two halves, run on images of any size with one compilation each."""
+"""Scanners: a decoder's front, run over images of any size with one compilation."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import cv2
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hiwl_jax.networks import TiledNetwork
+from hiwl_jax.networks import Network, SpectralNetwork, TiledNetwork
 from hiwl_jax.networks.base import Params
 from hiwl_jax.networks.tiled_decoder import Evidence, fold
 from hiwl_jax.search.alignment import Template
-from hiwl_jax.search.frames import Box, bounds, resample, translation, whole
+from hiwl_jax.search.coordinates import Box, bounds, resample, translation, whole
 from watermark_common.threads import thread_map
 
+Result = TypeVar("Result")
+Patch = tuple[slice, slice]
 _GREY = 128
-_SCOUTS = 64
-_FEW_PATCHES = 9
+_HELPERS = 64
+_FEW_PATCHES = 5
 
 
 class Scan(NamedTuple):
+    """What a front saw in an image."""
+
     evidence: np.ndarray  # The evidence map.
     placement: np.ndarray  # Of a mark in the map, if the scan undid its edit.
-    folded: Evidence
+    folded: Evidence | None = None  # For a tiled decoder's head.
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _front(
+def _carriers(network: Network, params: Params) -> jax.Array:
+    bound: Any = network.bind(params)
+    return bound.carriers()
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _tiled_front(
     network: TiledNetwork, params: Params, patch: jax.Array, visible: jax.Array, origin: jax.Array, total: Evidence
 ) -> tuple[jax.Array, Evidence]:
     """One patch's evidence map, and `total` with its folded evidence added."""
@@ -43,55 +54,68 @@ def _head(network: TiledNetwork, params: Params, folded: Evidence, carriers: jax
     return network.bind(params).head(folded, carriers, pilots)[-1, 0]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _carriers(network: TiledNetwork, params: Params) -> jax.Array:
-    return network.bind(params).carriers()
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _spectral_front(network: SpectralNetwork, wide: bool, params: Params, patch: jax.Array) -> jax.Array:
+    bound = network.bind(params)
+    return (bound.wide_front if wide else bound.front)(patch[None] / 255)[0]
 
 
-def _levelled(evidence: np.ndarray) -> np.ndarray:
+def levelled(evidence: np.ndarray) -> np.ndarray:
     """Tones down the most trusted spots. One spot can hold all the bits, but it shows neither repeats nor position."""
     energy = cv2.blur(np.einsum("hwc,hwc->hw", evidence, evidence), (7, 7))
     return evidence / np.sqrt(np.abs(energy) + 0.5 * energy.mean() + np.float32(1e-30))[..., None]
 
 
+def _in_cells(patch: Patch) -> Patch:
+    rows, columns = patch
+    return np.s_[rows.start // 2 : rows.stop // 2, columns.start // 2 : columns.stop // 2]
+
+
+def _shared_among_cores(scan: Callable[[Sequence[Patch]], Result], patches: list[Patch]) -> list[Result]:
+    """A patch is too small for XLA to share well among cores, so a large image shares its patches instead."""
+    return thread_map(scan, [patches[::2], patches[1::2]] if len(patches) > _FEW_PATCHES else [patches])
+
+
 class Scanner:
-    def __init__(self, network: TiledNetwork, params: Params) -> None:
+    """Runs a front in patches of the size that it was trained at."""
+
+    def __init__(self, network: Network, params: Params) -> None:
         self.config, self._network, self._params = network.config, network, params
-        self.template = Template(np.asarray(_carriers(network, params)), self.config.pilots, _SCOUTS)
-        cells = self.template.cells
-        self._nothing = jax.device_put(Evidence(*np.zeros((2, 1, cells, cells, self.config.filters), np.float32)))
+
+    @functools.cached_property
+    def carriers(self) -> np.ndarray:
+        return np.asarray(_carriers(self._network, self._params))
+
+    @functools.cached_property
+    def template(self) -> Template:
+        """For a raw message, which no key has mixed."""
+        return Template(self.carriers, self.config.pilots, _HELPERS)
+
+    def _scan_patches(
+        self, image: np.ndarray, visible: np.ndarray, patches: list[Patch], origin: tuple[int, int], out: np.ndarray
+    ) -> Evidence | None:
+        """Fills `out` with the evidence map, and returns whatever else the decoder needs."""
+        raise NotImplementedError
 
     def scan(self, image: np.ndarray, visible: np.ndarray | None = None, origin: tuple[int, int] = (0, 0)) -> Scan:
-        """Runs the front on a uint8 image, in patches of the size that it was trained at.
+        """Scans a uint8 image, trusting it only where `visible` (H, W) is 255.
 
-        It trusts only where `visible` (H, W) is 255. `origin` is the cell of the mark at the image's top left.
+        `origin` is the cell of the mark at the image's top left.
         """
         (height, width, _), size = image.shape, self.config.image_size
         visible = np.full((height, width), 255, np.uint8) if visible is None else visible
         margins = 0, -height % size, 0, -width % size
         image = cv2.copyMakeBorder(image, *margins, cv2.BORDER_REPLICATE)
         visible = cv2.copyMakeBorder(visible, *margins, cv2.BORDER_CONSTANT)
-        rows, columns = image.shape[0] // size, image.shape[1] // size
-        evidence = np.zeros((rows, size // 2, columns, size // 2, 3), np.float32)
+        corners = ((top, left) for top in range(0, height, size) for left in range(0, width, size))
+        patches = [np.s_[top : top + size, left : left + size] for top, left in corners]
+        evidence = np.zeros((image.shape[0] // 2, image.shape[1] // 2, 3), np.float32)
+        folded = self._scan_patches(image, visible, [each for each in patches if visible[each].any()], origin, evidence)
+        evidence = self._finished(evidence[: (height + 1) // 2, : (width + 1) // 2])
+        return Scan(evidence, translation(-origin[0], -origin[1]), folded)
 
-        def scan_patches(places: list[tuple[int, ...]]) -> Evidence:
-            total = self._nothing
-            for row, column in places:
-                patch = np.s_[row * size : (row + 1) * size, column * size : (column + 1) * size]
-                if visible[patch].any():
-                    corner = np.array([column, row]) * size // 2 + origin
-                    evidence[row, :, column], total = _front(
-                        self._network, self._params, image[patch], visible[patch], corner, total
-                    )
-            return total
-
-        # A patch is too small for XLA to share well among cores, so a large image shares its patches instead.
-        places = list(np.ndindex(rows, columns))
-        shares = [places[::2], places[1::2]] if len(places) > _FEW_PATCHES else [places]
-        totals = jax.device_get(thread_map(scan_patches, shares))
-        folded = Evidence(*map(sum, zip(*totals, strict=True)))  # type: ignore[arg-type]
-        joined = evidence.reshape(rows * size // 2, -1, 3)[: (height + 1) // 2, : (width + 1) // 2]
-        return Scan(_levelled(joined), translation(-origin[0], -origin[1]), folded)
+    def _finished(self, evidence: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(evidence)
 
     def scan_rectified(self, image: np.ndarray, transform: np.ndarray, region: Box | None = None) -> Scan:
         """Undoes `transform`, from the mark's pixels to the image's, and scans what lies in `region` of the mark."""
@@ -101,9 +125,74 @@ class Scanner:
         left, top = (reach[:2] // 2 * 2).tolist()
         box = left, top, max(int(reach[2]), left + 2), max(int(reach[3]), top + 2)
         visible = resample(np.full(image.shape[:2], 255, np.uint8), transform, box, cv2.INTER_NEAREST)
+        return self.scan(self._rectified(image, transform, box, visible), visible, (left // 2, top // 2))
+
+    def _rectified(self, image: np.ndarray, transform: np.ndarray, box: Box, visible: np.ndarray) -> np.ndarray:
+        return resample(image, transform, box, cv2.INTER_CUBIC, cv2.BORDER_REFLECT)
+
+    def logits(self, scan: Scan, template: Template) -> np.ndarray:
+        """The soft bits of a rectified scan."""
+        return template.fit(scan.evidence, scan.placement).scores[: template.bits]
+
+    @property
+    def thorough(self) -> "Scanner":
+        """The scanner for a second look at a likely mark."""
+        return self
+
+
+class TiledScanner(Scanner):
+    """A tiled decoder, whose head reads the filters' folded responses."""
+
+    def _scan_patches(
+        self, image: np.ndarray, visible: np.ndarray, patches: list[Patch], origin: tuple[int, int], out: np.ndarray
+    ) -> Evidence:
+        def scan(share: Sequence[Patch]) -> Evidence:
+            total = self._nothing
+            for patch in share:
+                corner = np.array([patch[1].start, patch[0].start]) // 2 + origin
+                out[_in_cells(patch)], total = _tiled_front(
+                    self._network, self._params, image[patch], visible[patch], corner, total
+                )
+            return total
+
+        totals = jax.device_get(_shared_among_cores(scan, patches))
+        return Evidence(*map(sum, zip(*totals, strict=True)))  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def _nothing(self) -> Evidence:
+        cells = self.config.tile_size // 2
+        return jax.device_put(Evidence(*np.zeros((2, 1, cells, cells, self.config.filters), np.float32)))
+
+    def _finished(self, evidence: np.ndarray) -> np.ndarray:
+        return levelled(evidence)
+
+    def _rectified(self, image: np.ndarray, transform: np.ndarray, box: Box, visible: np.ndarray) -> np.ndarray:
+        """As in training: linear, and on grey."""
         rectified = resample(image, transform, box, cv2.INTER_LINEAR, cv2.BORDER_REPLICATE)
-        return self.scan(cv2.copyTo(rectified, visible, np.full_like(rectified, _GREY)), visible, (left // 2, top // 2))
+        return cv2.copyTo(rectified, visible, np.full_like(rectified, _GREY))
 
     def logits(self, scan: Scan, template: Template) -> np.ndarray:
         pilots = np.ones(len(template.carriers) - template.bits, np.float32)
         return np.asarray(_head(self._network, self._params, scan.folded, template.carriers, pilots))
+
+
+class SpectralScanner(Scanner):
+    """A spectral decoder's quick front, or its `wide` one."""
+
+    def __init__(self, network: Network, params: Params, wide: bool = False) -> None:
+        super().__init__(network, params)
+        self._wide = wide
+
+    def _scan_patches(
+        self, image: np.ndarray, visible: np.ndarray, patches: list[Patch], origin: tuple[int, int], out: np.ndarray
+    ) -> None:
+        def scan(share: Sequence[Patch]) -> None:
+            for patch in share:
+                out[_in_cells(patch)] = _spectral_front(self._network, self._wide, self._params, image[patch])
+
+        _shared_among_cores(scan, patches)
+        out[visible[::2, ::2] == 0] = 0
+
+    @property
+    def thorough(self) -> "SpectralScanner":
+        return SpectralScanner(self._network, self._params, wide=self.config.wide_width > 0)

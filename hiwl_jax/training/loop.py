@@ -14,7 +14,7 @@ from hiwl_jax.networks import Network, NetworkConfig, build_network
 from hiwl_jax.networks.base import Params
 from hiwl_jax.training.config import TrainingConfig
 from hiwl_jax.training.data import Source, load_batch, prefetch
-from hiwl_jax.training.step import Batch, State, compile_step, initial_state, make_batch
+from hiwl_jax.training.stages import Batch, State, compile_step, initial_state, make_batch
 from watermark_common.io.files import local_path
 from watermark_common.training import cluster
 from watermark_common.training.loop import Job, run_job

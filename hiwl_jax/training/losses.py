@@ -7,11 +7,12 @@ import optax
 
 from hiwl_jax.colour import RGB_TO_OPPONENT
 from hiwl_jax.networks.layers import shrink
-from hiwl_jax.training.visibility import Eye, visibility
+from hiwl_jax.training.visibility import Eye, sensitivity, visibility
 
 _ROUGH_ESTIMATE_WEIGHT = 0.3
 _HOPELESS_SNR = 0.05  # A reading below this is not worth a steep gradient.
 _VISIBILITY_NORM = 12
+_USUAL_SENSITIVITY = 2.0
 
 
 def message_loss(kind: str, estimates: jax.Array, signs: jax.Array) -> jax.Array:
@@ -40,9 +41,14 @@ def snr_loss(added: jax.Array, subtracted: jax.Array, signs: jax.Array) -> jax.A
 
 
 def visibility_loss(covers: jax.Array, marked: jax.Array, views: int) -> jax.Array:
-    """The square of each picture's most visible spots, as a high norm over its `views` crops."""
-    maps = visibility(Eye.fitted(), covers, marked).reshape(len(covers) // views, -1)
-    return jnp.mean(jnp.mean(maps**_VISIBILITY_NORM, 1) ** (2 / _VISIBILITY_NORM))
+    """The square of each picture's most visible spots, as a high norm over its `views` crops.
+
+    Flat ground counts twice over: at full zoom, a pattern in a clear sky shows far more than Butteraugli says.
+    """
+    eye = Eye.fitted()
+    maps = visibility(eye, covers, marked) * sensitivity(eye, covers) / _USUAL_SENSITIVITY
+    powers = maps.reshape(len(covers) // views, -1) ** _VISIBILITY_NORM
+    return jnp.mean(jnp.mean(powers, 1) ** (2 / _VISIBILITY_NORM))
 
 
 def ssim_loss(covers: jax.Array, marked: jax.Array) -> jax.Array:

@@ -18,17 +18,17 @@ _PHOTO_NETWORK = NetworkConfig(
     architecture="spectral", bits=464, pilots=0, tile_size=64, width=16, depth=1, filters=4, views=4
 )
 _PHOTO_TRAINING = TrainingConfig(
-    stage1_steps=500,
-    stage2_steps=2500,
+    stage1_steps=300,
+    stage2_steps=1700,
     group_size=4,
-    distortions="greyscale:3, thumbnail:3, hard_jpeg:1, fine_jpeg:1.5, webp:1, fine_webp:1.5, none:2, faint_noise:1, "
-    "soft_focus:1, hue+resize:0.5, greyscale+light_jpeg:0.5",
-    learning_rate=1e-2,
+    distortions="greyscale:2, thumbnail:4, small_copy:0.5, hard_jpeg:1.5, fine_jpeg:1.5, webp:2.5, fine_webp:1, none:1, "
+    "faint_noise:0.7, soft_focus:0.8, hue:0.3",
+    learning_rate=1.2e-2,
     message_loss="snr",
-    mse_weight=6500.0,
+    mse_weight=12000.0,
     ssim_weight=0.0,
     lpips_weight=0.0,
-    visibility_weight=0.08,
+    visibility_weight=0.2,
     discriminator_depth=1,
 )
 
@@ -44,7 +44,7 @@ PRESETS = {
     "photo-finish": Preset(
         dataclasses.replace(_PHOTO_NETWORK, wide_width=48),
         dataclasses.replace(
-            _PHOTO_TRAINING, seed=1, stage1_steps=0, stage2_steps=3000, wide_only=True, visibility_weight=0.0
+            _PHOTO_TRAINING, seed=1, stage1_steps=0, stage2_steps=2000, wide_only=True, visibility_weight=0.0
         ),
     ),
     # The model of mark format 1.

@@ -52,7 +52,7 @@ def _opponent_responses(eye: Eye, images: jax.Array) -> jax.Array:
     return 30 * jnp.einsum("cnhw,cd->dnhw", cones, _CONES_TO_OPPONENT)
 
 
-def _sensitivity(eye: Eye, covers: jax.Array) -> jax.Array:
+def sensitivity(eye: Eye, covers: jax.Array) -> jax.Array:
     """High on flat ground and beside edges, and low only where there is texture all around."""
     flat, halfway, erosion, exponent = jnp.exp(eye.masking)
     grey = 255 * covers @ LUMA
@@ -69,4 +69,4 @@ def visibility(eye: Eye, covers: jax.Array, marked: jax.Array) -> jax.Array:
     energies = jnp.sum(jnp.einsum("bcnhw,bcd->bdnhw", bands, eye.band_weights) ** 2, 1)
     pooled = jax.nn.sigmoid(eye.pooled_shares)
     energy = jnp.tensordot(1 - pooled, energies, 1) + _blur(jnp.tensordot(pooled, energies, 1), _POOLING)
-    return jnp.sqrt(energy + 1e-6) * _sensitivity(eye, covers)
+    return jnp.sqrt(energy + 1e-6) * sensitivity(eye, covers)

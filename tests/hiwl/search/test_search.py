@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from hiwl_jax.search import frames
+from hiwl_jax.search import coordinates
 from hiwl_jax.search.lattice import Autocorrelation
 
 
@@ -10,18 +10,18 @@ def random_edit(seed):
     rng = np.random.default_rng(seed)
     rotation = cv2.getRotationMatrix2D((0, 0), rng.uniform(0, 360), rng.uniform(0.6, 1.25))[:, :2]
     linear = rotation @ [[rng.choice([-1, 1]), rng.uniform(-0.4, 0.4)], [0, rng.uniform(0.85, 1.15)]]
-    return frames.translation(*rng.uniform(56, 72, 2)) @ frames.homogeneous(linear) @ frames.translation(-64, -64)
+    return coordinates.translation(*rng.uniform(56, 72, 2)) @ coordinates.homogeneous(linear) @ coordinates.translation(-64, -64)
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_search_recovers_a_random_affine_edit_and_the_message(model, marked, bits, seed):
     edit = random_edit(seed)
-    (sighting,) = model.locate(cv2.warpAffine(marked[seed], edit[:2], (128, 128))[None])
-    error = np.linalg.inv(sighting.transform) @ edit
+    (detection,) = model.locate(cv2.warpAffine(marked[seed], edit[:2], (128, 128))[None])
+    error = np.linalg.inv(detection.transform) @ edit
     np.testing.assert_allclose(error[:2, :2], np.eye(2), atol=0.02)
     tiles = (error @ [64, 64, 1] - 64)[:2] / model.config.tile_size
     np.testing.assert_allclose(tiles, np.round(tiles), atol=0.02)
-    assert np.sum((sighting.logits > 0) != bits) <= 1
+    assert np.sum((detection.logits > 0) != bits) <= 1
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_images_of_other_sizes_are_read(model, marked, bits, edit):
 def test_unmarked_images_are_far_less_likely(model, crops, marked):
     flat = np.full((2, 128, 128, 3), [[[[0]]], [[[255]]]], np.uint8)
     unmarked = model.locate(np.concatenate([crops, flat]))
-    assert all(np.isfinite(sighting.logits).all() for sighting in unmarked)
+    assert all(np.isfinite(detection.logits).all() for detection in unmarked)
     assert 2 * max(each.likelihood for each in unmarked) < min(each.likelihood for each in model.locate(marked))
 
 

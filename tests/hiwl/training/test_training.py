@@ -14,7 +14,7 @@ import hiwl_jax
 from hiwl_jax.networks import build_network
 from hiwl_jax.training import PRESETS, losses, open_source, train
 from hiwl_jax.training.data import Source
-from hiwl_jax.training.step import compile_step, initial_state, make_batch, train_step
+from hiwl_jax.training.stages import compile_step, initial_state, make_batch, train_step
 
 NETWORK = PRESETS["smoke"].network
 CONFIG = dataclasses.replace(PRESETS["smoke"].training, stage1_steps=50, stage2_steps=100)

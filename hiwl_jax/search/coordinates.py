@@ -75,5 +75,19 @@ def resized(image: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarray]:
     """The resized image, and the transform from the original to it."""
     height, width = image.shape[:2]
     size = max(round(width * factor), 1), max(round(height * factor), 1)
+    while image.shape[1] >= 3 * size[0] and image.shape[0] >= 3 * size[1]:  # Halving is many times faster.
+        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2), interpolation=cv2.INTER_LINEAR)
     method = cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC
     return cv2.resize(image, size, interpolation=method), scaling(size[0] / width, size[1] / height)
+
+
+def local_linear(transform: np.ndarray, box: Box) -> np.ndarray:
+    """The transform's Jacobian (2, 2) at the middle of the box."""
+    middle = np.array([box[0] + box[2] - 1, box[1] + box[3] - 1]) / 2
+    origin, *ends = moved(middle + np.array([[0, 0], [1, 0], [0, 1]]), transform)
+    return (np.array(ends) - origin).T
+
+
+def filled(corners: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A float mask (H, W) that is 1 within a convex outline."""
+    return cv2.fillConvexPoly(np.zeros(shape[:2], np.float32), np.round(corners).astype(np.int32), (1,))

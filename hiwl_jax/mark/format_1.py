@@ -14,7 +14,7 @@ from hiwl_jax.mark.payload import seal
 from hiwl_jax.mark.requantising import compensation
 from hiwl_jax.masking import texture_mask
 from hiwl_jax.networks.tiled_encoder import cell_interpolation
-from hiwl_jax.search import frames
+from hiwl_jax.search import coordinates
 from watermark_common.keys import derive_uniform
 
 _UNMASKED_RMS = 1.8  # Levels.
@@ -64,9 +64,9 @@ class Stamp:
 
 def _draw_sheet(tile: np.ndarray, angle: float, period: float, height: int, width: int, grey: bool) -> np.ndarray:
     cos, sin = math.cos(angle), math.sin(angle)
-    to_tile = frames.homogeneous(len(tile) / period * np.array([[cos, sin], [-sin, cos]]))
+    to_tile = coordinates.homogeneous(len(tile) / period * np.array([[cos, sin], [-sin, cos]]))
     palette = RGB_TO_OPPONENT * np.array([_GREY_BOOST, 0, 0], np.float32) if grey else RGB_TO_OPPONENT
-    return frames.repeated(cv2.transform(tile, palette), to_tile, (0, 0, width, height))
+    return coordinates.repeated(cv2.transform(tile, palette), to_tile, (0, 0, width, height))
 
 
 def _is_grey(image: np.ndarray) -> bool:

@@ -1,0 +1,104 @@
+"""A picture that is about to be marked in format 2: its serial, where the mark lies on it, its sketch and its mask.
+
+None of these depends on the payload, so marking for many recipients and tracing a leak share them.
+"""
+
+import functools
+import hashlib
+import math
+
+import cv2
+import numpy as np
+
+from hiwl_jax.formats.picture import Frame
+from hiwl_jax.mark import bond
+from hiwl_jax.mark.layout import CELLS, TILE, Layout, tile_period
+from hiwl_jax.mark.painter import Painter
+from hiwl_jax.mark.payload import SERIAL_BYTES, Message
+from hiwl_jax.networks.tiled_encoder import cell_interpolation
+from hiwl_jax.search import coordinates
+from watermark_common.keys import derive
+
+_OVERSAMPLING = 4  # Samples a cell. Linear interpolation then costs the finest carriers little.
+_ROWS_PER_UPDATE = 64
+_LEAST_SKETCH_LIKENESS = 0.7
+
+
+def serial_of(key: bytes, frame: Frame) -> bytes:
+    """A keyed hash of a picture's size and RGB pixels, which names the original whatever file it is in."""
+    height, width, _ = frame.pixels.shape
+    digest = hashlib.sha256(f"{width}x{height}\0".encode())
+    for top in range(0, height, _ROWS_PER_UPDATE):
+        digest.update(frame._replace(pixels=frame.pixels[top : top + _ROWS_PER_UPDATE]).to_rgb().data)
+    return derive(key, "hiwl-2 serial", SERIAL_BYTES, digest.digest())
+
+
+def shrunk(frame: Frame, factor: float) -> Frame:
+    """The frame resized by a factor of at most 1."""
+    return frame if factor >= 1 else frame._replace(pixels=np.atleast_3d(coordinates.resized(frame.pixels, factor)[0]))
+
+
+def on_backgrounds(frame: Frame) -> list[np.ndarray]:
+    """The frame as a viewer would show it, in uint8 RGB: on white, and if that matters, also on black."""
+    on_white = frame.to_rgb()
+    if not frame.has_alpha or frame.pixels[..., -1].min() == np.iinfo(frame.pixels.dtype).max:
+        return [on_white]
+    alpha = cv2.convertScaleAbs(frame.pixels[..., -1], alpha=1 / 257 if frame.deep else 1)
+    return [on_white, cv2.subtract(on_white, cv2.cvtColor(255 - alpha, cv2.COLOR_GRAY2RGB))]
+
+
+class Cover:
+    """`small` is the picture at the mark's own scale, where a tile is 64 pixels wide, unless the picture is smaller.
+
+    `reduced` may be given to save time: any copy of the frame that is at least that large.
+    """
+
+    def __init__(self, layout: Layout, painter: Painter, frame: Frame, serial: bytes, reduced: Frame | None = None) -> None:
+        self.layout, self.painter, self.frame, self.serial = layout, painter, frame, serial
+        height, width, _ = frame.pixels.shape
+        source = reduced or frame
+        small = shrunk(source, TILE / tile_period(height, width, layout.tiles) * width / source.pixels.shape[1])
+        self.small, *self._on_black = on_backgrounds(small)
+
+        to_middle = coordinates.translation((width - 1) / 2, (height - 1) / 2)
+        from_centre = coordinates.translation(*-bond.centre_cell(layout.key, serial))
+        # From the mark's cells to the picture's pixels, and to those of `small`.
+        self.to_picture = to_middle @ coordinates.homogeneous(layout.basis(height, width) / CELLS) @ from_centre
+        self.to_small = coordinates.scaling(self.small.shape[1] / width, self.small.shape[0] / height) @ self.to_picture
+        cells = coordinates.bounds(coordinates.whole(self.small), np.linalg.inv(self.to_small))
+        self.box = coordinates.whole_tiles(cells, bond.STEP)  # The cells that the picture reaches.
+        self.sketch = bond.sketch(self.small, self.to_small, self.box)
+
+    @functools.cached_property
+    def can_bond(self) -> bool:
+        """False for a picture with no structure, or one whose structure depends on the background behind it."""
+        others = (bond.sketch(each, self.to_small, self.box) for each in self._on_black)
+        alike = (np.sum(each * self.sketch) > _LEAST_SKETCH_LIKENESS * np.sum(each**2) for each in others)
+        return bond.has_structure(self.sketch) and all(alike)
+
+    @functools.cached_property
+    def hidden_values(self) -> np.ndarray:
+        """The sketch value, -1 or 1, that each cell of `box` carries."""
+        return bond.hidden_values(self.sketch, bond.Wiring(self.layout.key, self.serial, self.box))
+
+    @functools.cached_property
+    def gains(self) -> np.ndarray:
+        """The mask: each plane's gain at each pixel of `small`."""
+        return self.painter.gains(self.small)
+
+    def _periodic_layer(self, message: Message) -> np.ndarray:
+        interpolation = cell_interpolation(CELLS, _OVERSAMPLING)
+        planes = np.moveaxis(self.layout.template.draw(self.layout.signs(message)), -1, 0)
+        tile = cv2.merge(list(math.sqrt(1 - bond.SHARE) * (interpolation @ planes @ interpolation.T)))
+        to_tile = coordinates.scaling(_OVERSAMPLING, _OVERSAMPLING) @ np.linalg.inv(self.to_small)
+        return coordinates.repeated(tile, to_tile, coordinates.whole(self.small))
+
+    def _bond_layer(self, message: Message) -> np.ndarray:
+        chips = bond.over(bond.torus_signs(self.layout.key, message), self.box) * self.hidden_values[..., None]
+        cells = bond.shaped(chips.astype(np.float32), math.sqrt(bond.SHARE) * self.painter.kernels)
+        to_cells = coordinates.translation(-self.box[0], -self.box[1]) @ np.linalg.inv(self.to_small)
+        return coordinates.resample(cells, to_cells, coordinates.whole(self.small))
+
+    def residual(self, message: Message) -> np.ndarray:
+        """Eq. 7: the RGB change, in levels and at the size of `small`, that writes a message at the model's strength."""
+        return self.painter.paint(self._periodic_layer(message) + self._bond_layer(message), self.gains)
