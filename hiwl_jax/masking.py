@@ -41,4 +41,7 @@ def mask_features(image: np.ndarray) -> np.ndarray:
 
 def is_grey(image: np.ndarray) -> bool:
     """Whether the first three channels are equal. A sample settles it quickly for a picture in colour."""
-    return all((each[..., 0] == each[..., 1]).all() and (each[..., 1] == each[..., 2]).all() for each in (image[::16, ::16], image))
+    return all(
+        (each[..., 0] == each[..., 1]).all() and (each[..., 1] == each[..., 2]).all()
+        for each in (image[::16, ::16], image)
+    )

@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hiwl_jax.networks import Network, NetworkConfig, TiledNetwork, build_network
+from hiwl_jax.forking import check_usable
+from hiwl_jax.networks import Network, NetworkConfig, SpectralNetwork, TiledNetwork, build_network
 from hiwl_jax.networks.base import Params
 from hiwl_jax.pixels import as_images, describe
-from hiwl_jax.search.scanner import Scanner
 from hiwl_jax.search.detection import Detection, detect
-from hiwl_jax.shipped import read_shipped, shipped_names
+from hiwl_jax.search.scanner import Scanner, SpectralScanner, TiledScanner
+from hiwl_jax.shipped import shipped_names, shipped_params, shipped_settings
 from watermark_common.batching import in_batches
 from watermark_common.io.files import local_path
 from watermark_common.threads import thread_map
@@ -99,9 +100,11 @@ class Model:
 
     @functools.cached_property
     def scanner(self) -> Scanner:
+        if isinstance(self.network, SpectralNetwork):
+            return SpectralScanner(self.network, self.params)
         if not isinstance(self.network, TiledNetwork):
             raise ValueError("Got a deep model, which has no geometric search; expected a tiled one.")
-        return Scanner(self.network, self.params)
+        return TiledScanner(self.network, self.params)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the weights, without the training state, as an Orbax checkpoint that `load` opens."""
@@ -122,11 +125,10 @@ def checkpoint_settings(config: NetworkConfig) -> dict[str, Any]:
     return {"format": _FORMAT, "version": _VERSION, "network": dataclasses.asdict(config)}
 
 
-def load(name: str | os.PathLike[str] = "hiwl-128") -> Model:
-    """Opens a shipped model by name, or the latest step in a folder that training or `Model.save` wrote."""
-    if name in (shipped := shipped_names()):  # The tests check these, so the checks below need not slow every start.
-        settings, params = read_shipped(str(name))
-        return Model(NetworkConfig(**settings["network"]), params)
+def read_config(name: str | os.PathLike[str]) -> NetworkConfig:
+    """A model's settings, without its weights. It takes what `load` takes."""
+    if name in (shipped := shipped_names()):
+        return NetworkConfig(**shipped_settings(str(name))["network"])
 
     from watermark_common.training import checkpoints  # Orbax is slow to import.
 
@@ -139,10 +141,25 @@ def load(name: str | os.PathLike[str] = "hiwl-128") -> Model:
             f"{folder} has format {found[0]!r}, version {found[1]}; expected {_FORMAT!r}, version {_VERSION}."
         )
     try:
-        config = NetworkConfig(**settings["network"])
+        return NetworkConfig(**settings["network"])
     except (KeyError, TypeError) as error:
         raise ValueError(f"{folder} has settings that this release cannot read: {error}") from error
 
+
+def load(name: str | os.PathLike[str] = "hiwl-128") -> Model:
+    """Opens a shipped model by name, or the latest step in a folder that training or `Model.save` wrote.
+
+    >>> load("hiwl-128").config.bits
+    64
+    """
+    check_usable()
+    config = read_config(name)
+    if name in shipped_names():  # The tests check these, so the checks below need not slow every start.
+        return Model(config, shipped_params(str(name)))
+
+    from watermark_common.training import checkpoints
+
+    folder = local_path(name)
     params = checkpoints.restore_tree(folder, "params")
     expected = jax.eval_shape(build_network(config).initial_params, jax.random.key(0))
     if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, expected):

@@ -18,8 +18,12 @@ def shipped_names() -> list[str]:
     return sorted(path.name for path in _FOLDER.iterdir() if path.is_dir())
 
 
-def read_shipped(name: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A shipped model's settings, and its weights as nested dictionaries of NumPy arrays."""
+def shipped_settings(name: str) -> dict[str, Any]:
+    return json.loads((_FOLDER / name / "0/settings/metadata").read_bytes())
+
+
+def shipped_params(name: str) -> dict[str, Any]:
+    """A shipped model's weights, as nested dictionaries of NumPy arrays."""
     step = _FOLDER / name / "0"
     leaves = json.loads((step / "params/_METADATA").read_bytes())["tree_metadata"].values()
     paths = [tuple(part["key"] for part in leaf["key_metadata"]) for leaf in leaves]
@@ -28,5 +32,4 @@ def read_shipped(name: str) -> tuple[dict[str, Any], dict[str, Any]]:
     ).result()
     opening = {path: tensorstore.open({"driver": "zarr"}, kvstore=store / f"{'.'.join(path)}/") for path in paths}
     reading = {path: array.result().read() for path, array in opening.items()}
-    params = traverse_util.unflatten_dict({path: array.result() for path, array in reading.items()})
-    return json.loads((step / "settings/metadata").read_bytes()), params
+    return traverse_util.unflatten_dict({path: array.result() for path, array in reading.items()})

@@ -60,10 +60,15 @@ def create_key_file(path: Path) -> None:
     write_key(path, _PREFIX + secrets.token_hex(KEY_BYTES))
 
 
-def read_ascii(path: Path, most_bytes: int) -> str:
+def _as_ascii(data: bytes) -> str:
     """A key or commitment is ASCII, so dropping all else also reads the UTF-16 that a Windows shell writes."""
+    return data.replace(b"\0", b"").decode("ascii", "ignore")
+
+
+def read_ascii(path: Path, most_bytes: int) -> str:
+    """The start of a key or commitment file."""
     with path.open("rb") as file:
-        return file.read(most_bytes).replace(b"\0", b"").decode("ascii", "ignore")
+        return _as_ascii(file.read(most_bytes))
 
 
 def load_key(path: str | os.PathLike[str]) -> bytes:
@@ -71,7 +76,17 @@ def load_key(path: str | os.PathLike[str]) -> bytes:
     path = local_path(path)
     if re.search(rf"{_PREFIX}|^[0-9a-f]{{{2 * KEY_BYTES}}}$", str(path), re.IGNORECASE) and not path.exists():
         raise ValueError("Got a key itself; expected the name of its file.")  # Any other error would repeat it.
-    found = re.findall(rf"{_PREFIX}\s*([0-9a-f]{{{2 * KEY_BYTES}}})\b", read_ascii(path, _LONGEST_FILE).lower())
+    return _parsed(read_ascii(path, _LONGEST_FILE), str(path))
+
+
+def key_within(data: bytes) -> bytes:
+    """The key in these bytes if they are a key file's content, and otherwise the bytes themselves."""
+    text = _as_ascii(data)
+    return _parsed(text, "The key given") if _PREFIX in text.lower() else data
+
+
+def _parsed(text: str, source: str) -> bytes:
+    found = re.findall(rf"{_PREFIX}\s*([0-9a-f]{{{2 * KEY_BYTES}}})\b", text.lower())
     if len(found) != 1:
-        raise ValueError(f"{path} is not a key file; expected one line of {_PREFIX} and 64 hex digits, from keygen.")
+        raise ValueError(f"{source} is not a key file; expected one line of {_PREFIX} and 64 hex digits, from keygen.")
     return bytes.fromhex(found[0])

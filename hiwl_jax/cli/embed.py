@@ -13,8 +13,9 @@ from hiwl_jax.files import jobs
 from hiwl_jax.files.batches import Outcome, mark_copy, mark_in_place
 from hiwl_jax.files.manifests import read_manifest
 from hiwl_jax.files.receipts import Receipts
+from hiwl_jax.mark.inputs import check_strength
 from hiwl_jax.mark.payload import parse_identifier
-from hiwl_jax.mark.watermarker import Watermarker, check_strength
+from hiwl_jax.mark.watermarker import Watermarker
 from watermark_common.cli.process import cache_folder
 from watermark_common.cli.terminal import ERROR, say
 from watermark_common.io.files import local_path

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from hiwl_jax.distortions import filters, spatial, tone
-from hiwl_jax.straight_through import quantise
 from hiwl_jax.distortions.jpeg import jpeg
+from hiwl_jax.straight_through import quantise
 
 
 class Scene(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from PIL import Image
 
-from hiwl_jax.straight_through import with_gradient_of
 from hiwl_jax.colour import LUMA
+from hiwl_jax.straight_through import with_gradient_of
 
 LARGEST_KERNEL = 11
 _WEBP_SLOPE = 0.7  # Much of a small change is rounded away.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hiwl_jax import formats
-from hiwl_jax.mark.payload import Payload, frame
+from hiwl_jax.mark.payload import Payload, check_payload
 from watermark_common.io.files import local_path, walk
 from watermark_common.io.protection import Inputs, identity
 
@@ -101,7 +101,7 @@ def plan(found: Found, output: Path | None, payload: Payload, format: str | None
     """A job for each picture, into an `output` folder that mirrors the inputs. With none, each is its own target."""
     if not found.pictures:
         raise ValueError("Name a picture or a folder to mark. See hiwl embed --help.")
-    frame(payload)  # A payload that cannot fit is refused once, before any file is opened.
+    check_payload(payload)  # A payload that cannot fit is refused once, before any file is opened.
     return [Job(path, target_in(output, name, format) if output else path, payload) for path, name in found.pictures]
 
 

@@ -5,7 +5,7 @@ from pathlib import Path, PureWindowsPath
 
 from hiwl_jax import formats
 from hiwl_jax.files.jobs import Found, Job, Picture, comparable, target_in
-from hiwl_jax.mark.payload import Payload, frame, parse_identifier
+from hiwl_jax.mark.payload import Payload, check_payload, parse_identifier
 from watermark_common.io.files import local_path
 from watermark_common.io.protection import identity
 from watermark_common.io.tables import read_table
@@ -92,7 +92,7 @@ def _payload(row: dict[str, str]) -> Payload:
     if bool(row.get("text")) == bool(row.get("id")):
         raise ValueError("Expected a payload in either a `text` or an `id` column.")
     payload = row.get("text") or parse_identifier(row["id"])
-    frame(payload)
+    check_payload(payload)
     return payload
 
 

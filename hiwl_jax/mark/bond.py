@@ -125,7 +125,9 @@ def hidden_values(sketched: np.ndarray, wiring: Wiring) -> np.ndarray:
 def shaped(planes: np.ndarray, kernels: np.ndarray) -> np.ndarray:
     """Gives white chips (H, W, 3) the carriers' spectrum. The kernels are symmetric, so this is also its adjoint."""
     parts = zip(cv2.split(planes), kernels, strict=True)
-    return cv2.merge([cv2.filter2D(plane, cv2.CV_32F, kernel, borderType=cv2.BORDER_CONSTANT) for plane, kernel in parts])
+    return cv2.merge(
+        [cv2.filter2D(plane, cv2.CV_32F, kernel, borderType=cv2.BORDER_CONSTANT) for plane, kernel in parts]
+    )
 
 
 def _whitened(visible: np.ndarray) -> np.ndarray:
@@ -150,7 +152,9 @@ def _judge(hidden: np.ndarray, noise: np.ndarray, visible: np.ndarray) -> Bond:
     excess = np.sum((hidden**2 - noise) * weights) - 2 * np.sqrt(2 * np.sum((noise * weights) ** 2))
     amplitude = np.sqrt(max(excess, 0) / (np.sum(noise**2 * weights) + 1e-30))
     agreement = min(float(explained / (amplitude + 1e-30)), 1.0)
-    return Bond(float(correlations[0, 0] / np.sqrt(spread + 1e-30)), agreement, np.stack([hidden * visible, noise * visible**2]))
+    return Bond(
+        float(correlations[0, 0] / np.sqrt(spread + 1e-30)), agreement, np.stack([hidden * visible, noise * visible**2])
+    )
 
 
 def check(key: bytes, message: Message, chips: np.ndarray, visible: np.ndarray, box: Box, centre: np.ndarray) -> Bond:
@@ -175,7 +179,8 @@ def check(key: bytes, message: Message, chips: np.ndarray, visible: np.ndarray, 
     assert best is not None
     _, despread, samples = best
     hidden, noise = (
-        np.bincount(samples.ravel(), each.ravel(), visible.size).reshape(visible.shape) for each in (despread, despread**2)
+        np.bincount(samples.ravel(), each.ravel(), visible.size).reshape(visible.shape)
+        for each in (despread, despread**2)
     )
     bond = _judge(hidden, noise, visible)
     return bond._replace(sums=bond.sums[:, REACH:-REACH, REACH:-REACH])

@@ -15,7 +15,6 @@ from hiwl_jax.mark import bond
 from hiwl_jax.mark.layout import CELLS, TILE, Layout, tile_period
 from hiwl_jax.mark.painter import Painter
 from hiwl_jax.mark.payload import SERIAL_BYTES, Message
-from hiwl_jax.networks.tiled_encoder import cell_interpolation
 from hiwl_jax.search import coordinates
 from watermark_common.keys import derive
 
@@ -53,8 +52,11 @@ class Cover:
     `reduced` may be given to save time: any copy of the frame that is at least that large.
     """
 
-    def __init__(self, layout: Layout, painter: Painter, frame: Frame, serial: bytes, reduced: Frame | None = None) -> None:
+    def __init__(
+        self, layout: Layout, painter: Painter, frame: Frame, serial: bytes, reduced: Frame | None = None
+    ) -> None:
         self.layout, self.painter, self.frame, self.serial = layout, painter, frame, serial
+        self._pattern: tuple[Message, np.ndarray] | None = None  # The last one drawn, for trying several strengths.
         height, width, _ = frame.pixels.shape
         source = reduced or frame
         small = shrunk(source, TILE / tile_period(height, width, layout.tiles) * width / source.pixels.shape[1])
@@ -87,18 +89,21 @@ class Cover:
         return self.painter.gains(self.small)
 
     def _periodic_layer(self, message: Message) -> np.ndarray:
-        interpolation = cell_interpolation(CELLS, _OVERSAMPLING)
-        planes = np.moveaxis(self.layout.template.draw(self.layout.signs(message)), -1, 0)
-        tile = cv2.merge(list(math.sqrt(1 - bond.SHARE) * (interpolation @ planes @ interpolation.T)))
+        tile = math.sqrt(1 - bond.SHARE) * self.layout.tile(message, _OVERSAMPLING)
         to_tile = coordinates.scaling(_OVERSAMPLING, _OVERSAMPLING) @ np.linalg.inv(self.to_small)
         return coordinates.repeated(tile, to_tile, coordinates.whole(self.small))
 
     def _bond_layer(self, message: Message) -> np.ndarray:
         chips = bond.over(bond.torus_signs(self.layout.key, message), self.box) * self.hidden_values[..., None]
-        cells = bond.shaped(chips.astype(np.float32), math.sqrt(bond.SHARE) * self.painter.kernels)
+        cells = bond.shaped(chips.astype(np.float32), math.sqrt(bond.SHARE) * self.layout.scanner.kernels)
         to_cells = coordinates.translation(-self.box[0], -self.box[1]) @ np.linalg.inv(self.to_small)
         return coordinates.resample(cells, to_cells, coordinates.whole(self.small))
 
-    def residual(self, message: Message) -> np.ndarray:
-        """Eq. 7: the RGB change, in levels and at the size of `small`, that writes a message at the model's strength."""
-        return self.painter.paint(self._periodic_layer(message) + self._bond_layer(message), self.gains)
+    def residual(self, message: Message, strength: float | np.ndarray = 1.0) -> np.ndarray:
+        """Eq. 7: the RGB change, in levels and at the size of `small`, that writes a message.
+
+        `strength` is one factor, or one for each plane.
+        """
+        if self._pattern is None or self._pattern[0] != message:
+            self._pattern = message, cv2.add(self._periodic_layer(message), self._bond_layer(message))
+        return self.painter.paint(self._pattern[1], self.gains, np.full(3, strength, np.float32))

@@ -3,9 +3,11 @@
 import functools
 import math
 
+import cv2
 import numpy as np
 
 from hiwl_jax.mark.payload import CODED_BITS, Message, seal
+from hiwl_jax.networks.tiled_encoder import cell_interpolation
 from hiwl_jax.search.alignment import Template
 from hiwl_jax.search.scanner import Scanner
 from watermark_common.keys import derive_uniform
@@ -67,7 +69,14 @@ class Layout:
 
     def signs(self, message: Message) -> np.ndarray:
         """Every carrier's sign: the coded bits, then the pilots."""
-        return np.pad(seal(self.key, message), (0, PILOTS[self.format]), constant_values=1)
+        return np.pad(seal(self.key, message), (0, PILOTS[self.format]), constant_values=1).astype(np.float32)
+
+    def tile(self, message: Message, oversampling: int) -> np.ndarray:
+        """One period of a message's pattern, interpolated exactly to so many samples a cell."""
+        interpolation = cell_interpolation(CELLS, oversampling)
+        return cv2.merge(
+            [interpolation @ plane @ interpolation.T for plane in cv2.split(self.template.draw(self.signs(message)))]
+        )
 
     def basis(self, height: int, width: int) -> np.ndarray:
         """The tile's two sides, as columns (x, y) in the pixels of a picture of this size."""

@@ -6,7 +6,6 @@ from collections.abc import Callable
 import cv2
 import jax
 import numpy as np
-import scipy.fft
 
 from hiwl_jax.masking import mask_features
 from hiwl_jax.model import Model
@@ -14,7 +13,6 @@ from hiwl_jax.networks import SpectralNetwork
 from hiwl_jax.networks.base import Params
 
 _BLOCKS_PER_CALL, _PIXELS_PER_CALL = 4096, 32768
-_KERNEL_REACH = 3  # Cells.
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -23,9 +21,9 @@ def _gains(network: SpectralNetwork, params: Params, features: jax.Array) -> jax
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _paint(network: SpectralNetwork, params: Params, planes: jax.Array, gains: jax.Array) -> jax.Array:
+def _paint(network: SpectralNetwork, params: Params, strengths: jax.Array, planes: jax.Array, gains: jax.Array) -> jax.Array:
     appearance = network.bind(params).appearance
-    return appearance.coloured(appearance.limited(planes) * gains)
+    return appearance.coloured(appearance.limited(planes) * gains * strengths)
 
 
 def _pointwise(function: Callable[..., jax.Array], count: int, *maps: np.ndarray) -> np.ndarray:
@@ -46,25 +44,13 @@ class Painter:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self.palette = np.r_[np.ones((1, 3), np.float32), model.params["params"]["appearance"]["colours"]]
-
-    @functools.cached_property
-    def kernels(self) -> np.ndarray:
-        """A small filter (3, 7, 7) for each plane, which gives white noise the carriers' spectrum and power."""
-        power = np.sum(np.abs(scipy.fft.fft2(self._model.scanner.carriers, axes=(1, 2))) ** 2, 0)
-        responses = np.moveaxis(scipy.fft.ifft2(np.sqrt(power), axes=(0, 1)).real, -1, 0)
-        taps = np.arange(-_KERNEL_REACH, _KERNEL_REACH + 1)
-        kernels = responses[:, taps[:, None], taps]
-        kernels -= kernels.mean((1, 2), keepdims=True)
-        wanted = np.sum(responses**2, (1, 2)) / power[..., 0].size
-        return (kernels * np.sqrt(wanted / np.sum(kernels**2, (1, 2)))[:, None, None]).astype(np.float32)
 
     def gains(self, image: np.ndarray) -> np.ndarray:
         """The mask (H, W, 3) of a uint8 RGB picture at the mark's scale."""
         function = functools.partial(_gains, self._model.network, self._model.params)
         return cv2.resize(_pointwise(function, _BLOCKS_PER_CALL, mask_features(image)), image.shape[1::-1])
 
-    def paint(self, planes: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    def paint(self, planes: np.ndarray, gains: np.ndarray, strengths: np.ndarray) -> np.ndarray:
         """The RGB residual (H, W, 3), in levels."""
-        function = functools.partial(_paint, self._model.network, self._model.params)
+        function = functools.partial(_paint, self._model.network, self._model.params, strengths)
         return _pointwise(function, _PIXELS_PER_CALL, planes, gains)

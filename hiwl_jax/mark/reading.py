@@ -3,24 +3,28 @@
 import dataclasses
 import math
 
-import cv2
 import numpy as np
 
 from hiwl_jax.mark.layout import Layout
-from hiwl_jax.mark.payload import Payload, frame, seal
+from hiwl_jax.mark.measuring import Finding
+from hiwl_jax.mark.payload import Payload
 from hiwl_jax.search import coordinates
-from hiwl_jax.search.candidates import Lead
-from hiwl_jax.search.refinement import upright_region
-
-_LEAST_SIGNAL_TO_NOISE = 1.0  # For each coded bit: where the code succeeds about half the time.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reading:
-    """`found` means that the keyed tag verified. If it is False, every other field is None."""
+    """The verdict on one mark. It is true if `found`.
+
+    `found` means that the keyed tag verified, and so did the bond to this picture, if the mark has one. `copied` means
+    that the tag verified but the bond did not: the mark was made for another picture, so it names nobody, and its
+    `payload` is None. If both are False, every other field is None.
+    """
 
     found: bool
+    copied: bool = False
     payload: Payload | None = None  # The same type and value that went in.
+    format: int | None = None  # The version of the mark's format.
+    bound: bool | None = None  # Tied to this picture's content. If not, it may have been moved here from another.
     public: bool | None = None  # Made with no key, so anyone could have written it.
     key_index: int | None = None  # Which of the keys it was made with.
     margin: float | None = None  # An estimate, in decibels, of the signal beyond what the code needs.
@@ -33,34 +37,25 @@ class Reading:
         return self.found
 
 
-def describe_find(image: np.ndarray, layout: Layout, key_index: int, lead: Lead, payload: Payload) -> Reading:
-    height, width, _ = image.shape
-    agreement = lead.fit.scores[: layout.template.bits] * seal(layout.key, frame(payload))
-    signal_to_noise = agreement.mean() ** 2 / (agreement.var() + 1e-30)
-    if lead.region is None:  # The view may be only the picture's middle, and the ratio grows with the area.
-        seen = coordinates.outline(coordinates.whole(lead.view.evidence), lead.view.to_image).astype(np.float32)
-        signal_to_noise *= height * width / cv2.contourArea(seen)
-
-    centre = coordinates.moved(np.array([[width, height]]) / 2, np.linalg.inv(lead.transform))
-    corner, *ends = coordinates.moved(centre + np.array([[0, 0], [1, 0], [0, 1]]), lead.transform)
-    sides = (np.array(ends) - corner).T * 2 * layout.template.cells
-    edit = sides @ np.linalg.inv(layout.basis(height, width))
+def describe(finding: Finding, layout: Layout, key_index: int, size: tuple[int, int], reduction: int = 1) -> Reading:
+    """The reading of a mark in a picture of `size` (height, width), which was decoded `reduction` times smaller."""
+    edit = finding.sides @ np.linalg.inv(layout.basis(*size))
     mirrored = bool(np.linalg.det(edit) < 0)
     turn = edit * [-1 if mirrored else 1, 1]
-
-    region = coordinates.whole(image)
-    corners = None if lead.region is None else upright_region(layout.template, lead.view.evidence, lead.fit)
-    if corners is not None:
-        box = coordinates.enclose(coordinates.moved(corners, lead.view.to_image))
-        region = tuple(np.clip(box, 0, [width, height] * 2).tolist())
+    left, top, right, bottom = (
+        reduction * side for side in coordinates.intersection(finding.region, (0, 0, *size[::-1]))
+    )
     return Reading(
-        found=True,
-        payload=payload,
+        found=not finding.copied,
+        copied=finding.copied,
+        payload=None if finding.copied else finding.message.payload,
+        format=finding.message.format,
+        bound=finding.message.bound and not finding.copied,
         public=layout.public,
         key_index=key_index,
-        margin=round(10 * math.log10(max(signal_to_noise / _LEAST_SIGNAL_TO_NOISE, 1)), 1),
+        margin=round(max(finding.margin, 0.0), 1),
         scale=round(math.sqrt(abs(np.linalg.det(edit))), 3),
         rotation=round(math.degrees(math.atan2(turn[1, 0] - turn[0, 1], np.trace(turn))), 1) + 0.0,
         mirrored=mirrored,
-        region=region,
+        region=(left, top, right, bottom),
     )

@@ -1,98 +1,113 @@
-"""Marks pictures of any size with a payload of up to 16 bytes, and reads it back."""
+"""`Watermarker`: marks pictures of any size with a payload of up to 16 bytes, and reads it back."""
 
 import dataclasses
 import functools
-import math
 import os
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from hiwl_jax import formats
-from hiwl_jax.formats.picture import SIGNATURE_REMOVED, Frame, from_pillow
-from hiwl_jax.mark.embedding import Stamp, add_mark
-from hiwl_jax.mark.layout import PILOTS, SHORTEST_SIDE, Layout, check_aspect, check_size
-from hiwl_jax.mark.payload import CODED_BITS, Payload, frame
-from hiwl_jax.mark.reader import MOST_KEYS, needed_scale, read_marks, read_unedited
-from hiwl_jax.mark.reading import Reading
-from hiwl_jax.model import Model, load
-from hiwl_jax.pixels import describe
-from watermark_common.io.images import to_rgb
+from hiwl_jax.formats.picture import SIGNATURE_REMOVED, Frame
+from hiwl_jax.mark.cover import on_backgrounds
+from hiwl_jax.mark.embedding import Options, is_animation, mark_frames
+from hiwl_jax.mark.inputs import MOST_STRENGTH, Readable, as_frame, as_key, check_strength, is_file, views_of
+from hiwl_jax.mark.layout import SHORTEST_SIDE, check_aspect, check_size
+from hiwl_jax.mark.models import Models
+from hiwl_jax.mark.payload import Message, Payload, check_payload
+from hiwl_jax.mark.reader import MOST_KEYS, read_marks
+from hiwl_jax.mark.reading import Reading, describe
+from hiwl_jax.mark.scenes import ALL_STAGES, LARGEST_ZOOM, Scenes, Stage
+from hiwl_jax.model import Model
 
 Picture = TypeVar("Picture", np.ndarray, Image.Image, bytes)
-Readable = np.ndarray | Image.Image | bytes
+Saved = TypeVar("Saved")
 Keys = Sequence[bytes | None]
-MOST_STRENGTH = 4.0
+UNBOUND = "its mark is not bound to it, so the mark could be copied onto another picture"
 _STRENGTH_STEPS = 1, 1.4, 2, 2.8
-_ARRAY_MODES = {(): "L", (3,): "RGB", (4,): "RGBA"}
-_shipped = functools.cache(load)
+_UNEDITED_ZOOM = 1.2  # The scale of an unedited mark under any key.
+_EARLIER_MARK_STAGES = Scenes.turned_or_cropped, Scenes.in_a_page
+_FRAMES_CHECKED = 3  # Of an animation.
 
 
 class MarkedFile(NamedTuple):
-    """An encoded picture, the strength that it took, and how else it differs from the original."""
+    """An encoded picture with a mark."""
 
     data: bytes
-    strength: float
-    notes: tuple[str, ...]
+    strength: float  # The factor that was asked for, or a larger one if that did not read back.
+    notes: tuple[str, ...]  # How else it differs from the original.
+    bound: bool = False  # Whether the mark is tied to the picture's content, on every page.
+    serials: tuple[bytes, ...] = ()  # The keyed hash of the original's pixels that each page's mark carries.
 
 
-def check_strength(strength: float) -> None:
-    if not 0 < strength <= MOST_STRENGTH:
-        raise ValueError(f"The strength is {strength}; expected above 0 and at most {MOST_STRENGTH:g}.")
+class AlreadyMarkedError(ValueError):
+    """The picture carries a mark under the same key. `payload` is that mark's, or None if it was copied there."""
 
+    def __init__(self, payload: Payload | None) -> None:
+        super().__init__(payload)
+        self.payload = payload
 
-def _as_frame(image: np.ndarray) -> Frame:
-    array = np.asarray(image)
-    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in _ARRAY_MODES or not array.size:
-        raise ValueError(
-            f"Got a picture as {describe(array)}; expected a file's bytes, a Pillow image, or uint8 of shape (H, W, 3)."
-        )
-    return Frame(np.atleast_3d(np.ascontiguousarray(array)), _ARRAY_MODES[array.shape[2:]])
+    def __str__(self) -> str:
+        shown = self.payload.hex() if isinstance(self.payload, bytes) else str(self.payload)
+        mark = "a copied mark" if self.payload is None else f"the mark {shown!r}"
+        return f"It already carries {mark} under this key; mark the original instead."
 
 
 class Watermarker:
-    """With a `key`, only its holders can read the mark or write one. With none, the mark is public.
+    """Marks pictures, and reads them back after edits.
 
-    `model` is a shipped name, the folder of a checkpoint trained from the `photo` preset, or a loaded one.
-    Any number of threads may share one marker.
+    Any number of threads may share one marker. It can be pickled, key included, and made before a fork.
+
+    Args:
+        key: Only its holders can read the mark or write one. With None, the mark is public.
+        model: A shipped name, the folder of a checkpoint trained from the `photo` preset, or a loaded model.
+
+    >>> from skimage import data
+    >>> marker = Watermarker(key=b"an example")
+    >>> marker.read(marker.embed(data.coffee(), "my photo")[60:, 100:]).payload
+    'my photo'
     """
 
     def __init__(self, key: bytes | None = None, model: str | os.PathLike[str] | Model = "photo") -> None:
-        if not isinstance(model, Model):
-            model = _shipped(model) if model == "photo" else load(model)
-        config = model.config
-        if (config.architecture, config.bits) != ("tiled", CODED_BITS + PILOTS):
-            raise ValueError(
-                f"Got a {config.architecture} model of {config.bits} bits; "
-                f"expected a tiled one of {CODED_BITS + PILOTS}, as --preset=photo trains."
-            )
-        self._scanner = model.scanner
-        self._own = Layout(key, self._scanner.template.carriers)
-        self._layout = functools.lru_cache(16)(lambda key: Layout(key, model.scanner.template.carriers))
-        self._stamp = functools.lru_cache(4)(functools.partial(Stamp, self._own))
+        self._arguments = key, model
+        self._key, self._models = as_key(key), Models(model)
 
-    def embed(self, image: Picture, payload: Payload, strength: float = 1.0) -> Picture:
-        """A marked copy of a file's bytes, a Pillow image, or a uint8 array (RGB, RGBA or grey). Alpha is kept."""
-        if isinstance(image, bytes | bytearray | memoryview):
-            file = self.embed_file(bytes(image), payload, strength)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+    def embed(self, image: Picture, payload: Payload, strength: float = 1.0, *, verify: bool = True) -> Picture:
+        """A marked copy of a file's bytes, a Pillow image, or a uint8 array (RGB, RGBA or grey). Alpha is kept.
+
+        Args:
+            image: The original. The result is of the same kind.
+            payload: 1 to 16 bytes, as text, a UUID or bytes.
+            strength: A factor on the strength that this picture would get.
+            verify: Refuse a picture that is already marked, fit the strength to the picture, and read the result back.
+                Without it, marking is one addition at the usual strength.
+
+        Raises:
+            AlreadyMarkedError: The picture carries a mark under this key.
+            ValueError: The input is not as described, or no strength gives a mark that reads.
+        """
+        if is_file(image):
+            file = self.embed_file(bytes(image), payload, strength, verify=verify)
             if SIGNATURE_REMOVED in file.notes:
                 warnings.warn(f"This picture was signed: {SIGNATURE_REMOVED}.", stacklevel=2)
-            return file.data
-        check_strength(strength)
-        if isinstance(image, Image.Image) and image.mode not in ("L", "LA", "RGB", "RGBA", "CMYK"):
-            raise ValueError(
-                f"Got a picture of mode {image.mode}; expected RGB, RGBA, L, LA or CMYK. Convert it first."
+            result, bound = file.data, file.bound
+        else:
+            original = as_frame(image)
+            (marked,), _, (message,) = self._marked([original], payload, strength, verify, list, lambda frames: frames)
+            result, bound = (
+                marked.pixels.reshape(np.shape(image)) if isinstance(image, np.ndarray) else marked.to_pillow(),
+                message.bound,
             )
-        original = from_pillow(image) if isinstance(image, Image.Image) else _as_frame(image)
-        check_size(*original.pixels.shape[:2])
-        (marked,) = add_mark([original], self._stamp(frame(payload)), strength)
-        if not isinstance(image, Image.Image):
-            return marked.pixels.reshape(np.shape(image))
-        result = marked.to_pillow()
-        result.info = {name: value for name, value in image.info.items() if name != "transparency"}
+            if isinstance(image, Image.Image):
+                result.info = {name: value for name, value in image.info.items() if name != "transparency"}
+        if not bound:
+            warnings.warn(f"{self._why_unbound().capitalize()}.", stacklevel=2)
         return result
 
     def embed_file(
@@ -105,13 +120,14 @@ class Watermarker:
         verify: bool = True,
         drop_extras: bool = False,
     ) -> MarkedFile:
-        """Marks an encoded picture, and keeps its format, quality, frames and metadata.
+        """As `embed`, for an encoded picture. It keeps the format, quality, frames and metadata.
 
-        With `verify`, it raises the strength until the result reads back. Raises ValueError rather than lose anything,
-        unless `drop_extras` lets it leave out what no copy can hold, such as a motion photo's video.
+        It raises ValueError rather than lose anything, unless `drop_extras` lets it leave out what no copy can hold,
+        such as a motion photo's video. `format` converts the picture.
         """
         check_strength(strength)
-        stamp, (own_format, header) = self._stamp(frame(payload)), formats.inspect(data)
+        check_payload(payload)
+        own_format, header = formats.inspect(data)
         check_size(header.height, header.width)
         format = formats.EXTENSIONS.get(f".{format.lower()}", format) if format else own_format
         picture = formats.decode(data, format)
@@ -119,59 +135,114 @@ class Watermarker:
             raise ValueError(
                 f"It holds {' and '.join(picture.extras)}, which a copy cannot keep. --drop-extras allows that."
             )
-        notes = (*picture.notes, *(f"left out {extra}" for extra in picture.extras))
-        for attempt in sorted({min(strength * step, MOST_STRENGTH) for step in _STRENGTH_STEPS}):
-            marked = dataclasses.replace(picture, frames=add_mark(picture.frames, stamp, attempt))
-            saved = formats.encode(marked, format)
+        notes = [*picture.notes, *(f"left out {extra}" for extra in picture.extras)]
+
+        def save(frames: list[Frame]) -> bytes:
+            return formats.encode(dataclasses.replace(picture, frames=frames), format)
+
+        reopen = functools.partial(views_of, zoom=_UNEDITED_ZOOM)
+        saved, strength, messages = self._marked(picture.frames, payload, strength, verify, save, reopen)
+        bound = all(message.bound for message in messages)
+        notes += [] if bound else [self._why_unbound()]
+        return MarkedFile(saved, strength, tuple(notes), bound, tuple(each.serial for each in messages if each.serial))
+
+    def _why_unbound(self) -> str:
+        cause = "the model writes format 1" if self._models.format == 1 else "the picture has too little structure"
+        return f"{cause}: {UNBOUND}"
+
+    def _marked(
+        self,
+        frames: list[Frame],
+        payload: Payload,
+        strength: float,
+        verify: bool,
+        save: Callable[[list[Frame]], Saved],
+        reopen: Callable[[Saved], Iterable[Frame]],
+    ) -> tuple[Saved, float, list[Message]]:
+        """Marks and saves the frames, more strongly each time, until what was saved reads back."""
+        check_strength(strength)
+        check_payload(payload)
+        for frame in frames:
+            check_size(*frame.pixels.shape[:2])
+        layout, painter = self._models.writer(self._key)
+        if verify:
+            self._refuse_marked(frames)
+        attempts = [
+            Options(each, fit=verify)
+            for each in sorted({min(strength * step, MOST_STRENGTH) for step in _STRENGTH_STEPS})
+        ]
+        while attempts:
+            options = attempts[0]
+            marked = mark_frames(layout, painter, frames, payload, options)
+            saved, messages = save(marked.frames), marked.messages
             del marked  # A large picture's buffers should not pile up.
-            if not verify or self.fresh_payload(saved) == payload:
-                return MarkedFile(saved, attempt, notes)
-            if attempt == strength and self.fresh_payload(data) is not None:
-                raise ValueError("It already carries a mark under this key; mark the original instead.")
+            failure = self._first_failure(reopen(saved), payload) if verify else None
+            if failure is None:
+                return saved, options.strength, messages
+            # A bond that fails on the unedited picture would have genuine copies called forgeries.
+            attempts = [each._replace(bind=False) for each in attempts] if failure.copied else attempts[1:]
         raise ValueError(
-            f"The mark did not read back, even at strength {attempt:g}. Use a larger copy, or --format tiff."
+            f"The mark did not read back, even at strength {options.strength:g}. Use a larger copy, or --format tiff."
         )
 
+    def _refuse_marked(self, frames: list[Frame]) -> None:
+        step = max(len(frames) // _FRAMES_CHECKED, 1) if is_animation(frames) else 1
+        if (earlier := next(self._readings(frames[::step], None, _EARLIER_MARK_STAGES), None)) is not None:
+            raise AlreadyMarkedError(earlier.payload)
+
+    def _first_failure(self, frames: Iterable[Frame], payload: Payload) -> Reading | None:
+        """The reading of the first page that, on a white or a black background, does not give the payload."""
+        for frame in frames:
+            for image in on_backgrounds(frame):
+                reading = next(self._readings([Frame(image, "RGB")], None, [Scenes.unedited]), Reading(found=False))
+                if reading.payload != payload:
+                    return reading
+        return None
+
     def fresh_payload(self, data: bytes) -> Payload | None:
-        """This marker's payload in a file that was not edited since. Much quicker than `read` when there is none."""
+        """This marker's payload in a file that was not edited since. Quicker than `read` when there is none."""
         _, header = formats.inspect(data)
         check_size(header.height, header.width)
-        views = formats.views(data, needed_scale(self._scanner, header.height, header.width, zoom=1.2))
-        found = (read_unedited(self._scanner, view.to_rgb(), self._own) for view in views)
-        return next((payload for payload in found if payload is not None), None)
+        stages = Scenes.unedited, Scenes.turned_or_cropped
+        return next(
+            filter(None, self._readings(views_of(data, _UNEDITED_ZOOM), None, stages)), Reading(found=False)
+        ).payload
 
     def read(self, image: Readable, keys: Keys | None = None) -> Reading:
-        """Looks for this marker's mark, or for any one that `keys` made. None stands for the public key."""
-        return next(self._found(image, keys), Reading(found=False))
+        """The first mark found in a picture, however it was edited. Failing that, a copied mark, or an empty reading.
 
-    def read_all(self, image: Readable, keys: Keys) -> list[Reading]:
-        """The marks of all those `keys` that made one, in their order."""
-        return sorted(self._found(image, keys), key=lambda reading: reading.key_index or 0)
+        Args:
+            image: A file's bytes, a Pillow image or a uint8 array.
+            keys: Keys to try in place of the marker's own. None among them stands for the public key.
+        """
+        best = Reading(found=False)
+        for reading in self._readings(views_of(image, LARGEST_ZOOM), keys, ALL_STAGES):
+            if reading.found:
+                return reading
+            best = best if best.copied else reading
+        return best
 
-    def _found(self, image: Readable, keys: Keys | None) -> Iterator[Reading]:
+    def read_all(self, image: Readable, keys: Keys | None = None) -> list[Reading]:
+        """Every mark in a picture, each with its region, in the order of their keys. Copied marks come last."""
+        readings: list[Reading] = []
+        for frame in views_of(image, LARGEST_ZOOM):
+            known = {(each.key_index, each.payload) for each in readings}  # Pages and frames repeat one mark.
+            readings += [
+                each
+                for each in self._readings([frame], keys, ALL_STAGES)
+                if (each.key_index, each.payload) not in known
+            ]
+        return sorted(readings, key=lambda reading: (reading.copied, reading.key_index))
+
+    def _readings(self, frames: Iterable[Frame], keys: Keys | None, stages: Sequence[Stage]) -> Iterator[Reading]:
         if keys is not None and (isinstance(keys, bytes | str) or not 0 < len(keys) <= MOST_KEYS):
             raise ValueError(
                 f"Got keys as {type(keys).__name__} of length {len(keys)}; expected a list of 1 to {MOST_KEYS}."
             )
-        if not isinstance(image, bytes | bytearray | memoryview):
-            yield from self._search(
-                to_rgb(image) if isinstance(image, Image.Image) else _as_frame(image).to_rgb(), keys
-            )
-            return
-        _, (width, height, _) = formats.inspect(data := bytes(image))
-        for view in formats.views(data, needed_scale(self._scanner, height, width)):
-            # Only a JPEG is decoded smaller than it is, and then by a whole factor.
-            factor, reading = round(math.sqrt(width * height / math.prod(view.pixels.shape[:2]))), None
-            for reading in self._search(view.to_rgb(), keys):
-                region = np.minimum(factor * np.array(reading.region), [width, height] * 2).tolist()
-                yield dataclasses.replace(reading, region=tuple(region)) if factor > 1 else reading
-            if reading:
-                return
-
-    def _search(self, rgb: np.ndarray, keys: Keys | None) -> Iterator[Reading]:
-        if min(rgb.shape[:2]) < SHORTEST_SIDE // 2:
-            return iter(())
-        check_aspect(*rgb.shape[:2])
-        if keys is None:
-            return read_marks(self._scanner, rgb, lambda _: self._own, 1)
-        return read_marks(self._scanner, rgb, lambda index: self._layout(keys[index]), len(keys))
+        layouts = [self._models.readers(key) for key in ([self._key] if keys is None else map(as_key, keys))]
+        for frame in frames:
+            height, width, _ = frame.pixels.shape
+            if min(height, width) >= SHORTEST_SIDE // 2:
+                check_aspect(height, width)
+                for index, finding in read_marks(frame.to_rgb(), layouts, stages):
+                    yield describe(finding, layouts[index][0](), index, (height, width), frame.reduction)

@@ -9,7 +9,16 @@ from hiwl_jax.networks.discriminator import Discriminator
 from hiwl_jax.networks.spectral import SpectralNetwork
 from hiwl_jax.networks.tiled import TiledNetwork
 
-__all__ = ["Architecture", "DeepNetwork", "Discriminator", "Network", "NetworkConfig", "SpectralNetwork", "TiledNetwork", "build_network"]
+__all__ = [
+    "Architecture",
+    "DeepNetwork",
+    "Discriminator",
+    "Network",
+    "NetworkConfig",
+    "SpectralNetwork",
+    "TiledNetwork",
+    "build_network",
+]
 
 
 def build_network(config: NetworkConfig) -> Network:

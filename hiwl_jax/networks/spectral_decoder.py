@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from hiwl_jax.colour import RGB_TO_YCBCR
-from hiwl_jax.straight_through import with_gradient_of
 from hiwl_jax.networks.layers import depth_to_space, enlarge, shrink, space_to_depth
+from hiwl_jax.straight_through import with_gradient_of
 
 _FILTER_SIZE = 8
 _LEVELS_PER_UNIT = 4.0
@@ -38,6 +38,11 @@ def _convolve_by_twos(features: jax.Array, kernel: jax.Array) -> jax.Array:
     kernel = space_to_depth(kernel.reshape(1, size, size, -1)).reshape(size // 2, size // 2, 4 * inputs, outputs)
     layout = "NHWC", "HWIO", "NHWC"
     return jax.lax.conv_general_dilated(space_to_depth(features), kernel, (1, 1), "VALID", dimension_numbers=layout)
+
+
+def _stored(features: jax.Array) -> jax.Array:
+    """The same values. XLA's CPU backend would otherwise fuse their making with their use, in one slow scalar loop."""
+    return jnp.matmul(features, np.eye(features.shape[-1], dtype=np.float32), precision="highest")
 
 
 def _pad(features: jax.Array, margin: int, mode: str = "constant") -> jax.Array:
@@ -106,16 +111,16 @@ class Front(nn.Module):
         blue -= blue_on_grey * grey
         red -= red_on_grey * grey + red_on_blue * blue
         decorrelated = jnp.concatenate([grey, blue, red], -1)
-        log_energy = jnp.log(_local_mean(decorrelated**2) + _ENERGY_FLOOR)
+        log_energy = jnp.log(_stored(_local_mean(decorrelated**2)) + _ENERGY_FLOOR)
         normalised = decorrelated * jnp.exp(-log_energy / 2)
 
         inputs = [normalised, log_energy / 3, 4 * shrink(images) - 2, *map(jnp.tanh, slopes)]
         context = self._context(jnp.concatenate(inputs, -1))
         log_trust, cover = (nn.Dense(3 * self.filters, kernel_init=nn.initializers.zeros)(context) for _ in range(2))
         log_trust = _LARGEST_LOG_TRUST * jnp.tanh(log_trust / _LARGEST_LOG_TRUST)
-        grey, blue, red = jnp.split(jnp.exp(log_trust - 0.3 * log_energy) * (normalised - cover), 3, -1)
+        grey, blue, red = jnp.split(_stored(jnp.exp(log_trust - 0.3 * log_energy) * (normalised - cover)), 3, -1)
 
         # The transpose of the decorrelation completes the inverse covariance.
         blue -= red_on_blue * red
         grey -= blue_on_grey * blue + red_on_grey * red
-        return self._gathered(jnp.concatenate([grey, blue, red], -1))
+        return self._gathered(_stored(jnp.concatenate([grey, blue, red], -1)))

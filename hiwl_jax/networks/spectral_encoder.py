@@ -15,8 +15,9 @@ from hiwl_jax.networks.base import NetworkConfig
 from hiwl_jax.networks.tiled_encoder import HIGHEST_FREQUENCY, cell_frequencies
 
 _KNOTS = np.linspace(0, HIGHEST_FREQUENCY, 9)
-_STARTING_FREQUENCIES, _STARTING_LEVELS = np.array([0.15, 0.09, 0.09]), np.array([1.0, 1.6, 0.9])
+_STARTING_FREQUENCIES, _STARTING_LEVELS = np.array([0.19, 0.1, 0.1]), np.array([1.6, 1.1, 0.9])
 _STARTING_COLOURS = np.array([[-0.3, -0.15, 1.0], [1.0, -0.7, 0.1]], np.float32)
+_DETAIL_PACE = 0.3  # One wave's gradient is noisy.
 _MASK_WIDTH = 16
 _LARGEST_LOG_GAIN = 1.5
 
@@ -34,15 +35,13 @@ class Waves(NamedTuple):
 def waves_of(cells: int, symbols: int) -> Waves:
     """Deals a tile's waves out to so many complex symbols.
 
-    No two symbols share a wave in a plane, so blur and compression cannot make one leak into another. Each plane
-    deals back and forth from a different end, which gives every symbol both long waves and short ones.
+    No two symbols share a wave in a plane, so blur and compression cannot make one leak into another. Waves are
+    dealt in turn, so any band that is wide enough serves all symbols alike. The two colours start half a turn apart.
     """
     rows, columns = np.meshgrid(*[np.fft.fftfreq(cells, 1 / cells).round().astype(int)] * 2, indexing="ij")
     used = (cell_frequencies(cells) < HIGHEST_FREQUENCY) & ((columns > 0) | ((columns == 0) & (rows > 0)))
     order = np.argsort(rows[used] ** 2 + columns[used] ** 2, kind="stable")
-    turn = np.arange(len(order)) % (2 * symbols)
-    dealt = np.minimum(turn, 2 * symbols - 1 - turn)
-    by_plane = np.stack([dealt[::-1], dealt, symbols - 1 - dealt], 1)
+    by_plane = (np.arange(len(order))[:, None] + np.array([0, 0, symbols // 2])) % symbols
     return Waves(rows[used][order], columns[used][order], cell_frequencies(cells)[used][order], by_plane)
 
 
@@ -61,7 +60,7 @@ class Spectrum(nn.Module):
     def setup(self) -> None:
         self.cells = self.config.tile_size // 2
         self.waves = waves_of(self.cells, self.config.bits // 2)
-        bump = np.log(_STARTING_LEVELS) - np.log((_KNOTS[:, None] + 0.01) / _STARTING_FREQUENCIES) ** 2
+        bump = np.log(_STARTING_LEVELS) - 2.5 * np.log((_KNOTS[:, None] + 0.02) / _STARTING_FREQUENCIES) ** 2
         self.log_radial = self.param("log_radial", lambda _: jnp.asarray(bump, jnp.float32))
         self.log_detail = self.param("log_detail", nn.initializers.zeros, self.waves.symbols.shape)
 
@@ -71,7 +70,7 @@ class Spectrum(nn.Module):
         return jnp.exp(jnp.matmul(between, self.log_radial, precision="highest")) / np.sqrt(len(self.waves.rows))
 
     def _amplitudes(self) -> jax.Array:
-        return self.radial(self.waves.frequencies) * jnp.exp(self.log_detail)
+        return self.radial(self.waves.frequencies) * jnp.exp(_DETAIL_PACE * self.log_detail)
 
     def draw(self, signs: jax.Array) -> jax.Array:
         """Tiles (N, cells, cells, 3) for signs (N, bits)."""
@@ -93,7 +92,7 @@ class Appearance(nn.Module):
 
     def setup(self) -> None:
         self.colours = self.param("colours", lambda _: jnp.asarray(_STARTING_COLOURS))
-        self.loudness = self.param("loudness", lambda _: jnp.diag(jnp.array([0.9, 0.15, 0.3])))
+        self.loudness = self.param("loudness", lambda _: jnp.diag(jnp.array([0.7, 0.3, 0.4])))
         self.hidden, self.log_gains = nn.Dense(_MASK_WIDTH), nn.Dense(3, kernel_init=nn.initializers.zeros)
 
     def palette(self) -> jax.Array:

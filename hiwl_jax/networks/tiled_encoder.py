@@ -4,6 +4,8 @@ Carriers hold nothing above a quarter of a cycle a pixel, so a tile is kept at h
 pixels, and in opponent colours.
 """
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -25,6 +27,7 @@ def cell_frequencies(cells: int) -> np.ndarray:
     return np.hypot(frequencies[:, None], frequencies)
 
 
+@functools.cache
 def cell_interpolation(cells: int, factor: int = 2) -> np.ndarray:
     """The matrix (factor * cells, cells) that enlarges one period exactly. At a factor of 2 it gives pixels."""
     distances = (np.arange(factor * cells)[:, None] + 0.5) / factor - 0.5 - np.arange(cells)

@@ -35,6 +35,10 @@ class Candidate(NamedTuple):
             return self.view.evidence
         return self.view.evidence * coordinates.filled(self.region, self.view.evidence.shape)[..., None]
 
+    def view_of(self, scan: Scan) -> View:
+        """The view that `rescan` made of this candidate."""
+        return View(scan.evidence, self.transform @ CELLS_TO_PIXELS @ np.linalg.inv(scan.placement))
+
 
 def align(template: Template, proposal: Proposal) -> Candidate:
     """The best alignment of the carriers on a proposed lattice."""
@@ -70,14 +74,9 @@ def rescan(scanner: Scanner, image: np.ndarray, candidate: Candidate) -> Scan:
     return scanner.scan_rectified(image, to_shrunken @ transform, region)
 
 
-def rectified_view(candidate: Candidate, scan: Scan) -> View:
-    """The view that `rescan` made of a candidate."""
-    return View(scan.evidence, candidate.transform @ CELLS_TO_PIXELS @ np.linalg.inv(scan.placement))
-
-
 def realign(scanner: Scanner, image: np.ndarray, candidate: Candidate, count: int) -> list[Candidate]:
     """Aligns again on the rectified image, where the front sees better. It relies only on the candidate's lattice."""
     scan = rescan(scanner, image, candidate)
     fits = scanner.template.alignments(scan.evidence, scan.placement, thorough=True)
     region = None if candidate.region is None else coordinates.outline(coordinates.whole(scan.evidence), np.eye(3))
-    return [Candidate(rectified_view(candidate, scan), fit, region) for fit in itertools.islice(fits, count)]
+    return [Candidate(candidate.view_of(scan), fit, region) for fit in itertools.islice(fits, count)]

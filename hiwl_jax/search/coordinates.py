@@ -91,3 +91,17 @@ def local_linear(transform: np.ndarray, box: Box) -> np.ndarray:
 def filled(corners: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """A float mask (H, W) that is 1 within a convex outline."""
     return cv2.fillConvexPoly(np.zeros(shape[:2], np.float32), np.round(corners).astype(np.int32), (1,))
+
+
+def area(box: Box) -> int:
+    return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
+
+
+def intersection(first: Box, second: Box) -> Box:
+    return max(first[0], second[0]), max(first[1], second[1]), min(first[2], second[2]), min(first[3], second[3])
+
+
+def overlap(first: Box, second: Box) -> float:
+    """The area that two boxes share, over the area that they cover."""
+    shared = area(intersection(first, second))
+    return shared / (area(first) + area(second) - shared)

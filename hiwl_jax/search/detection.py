@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiwl_jax.search.coordinates import CELLS_TO_PIXELS
-from hiwl_jax.search.lattice import period_and_anisotropy, same_lattice
 from hiwl_jax.search.candidates import Candidate, align, realign, refine, rescan
+from hiwl_jax.search.coordinates import CELLS_TO_PIXELS
 from hiwl_jax.search.driver import Pass, Proposal, Search, View, distinct
+from hiwl_jax.search.lattice import period_and_anisotropy, same_lattice
 from hiwl_jax.search.scanner import Scanner
 
 # Likelihoods and priors are natural logs.
@@ -126,6 +126,7 @@ def detect(scanner: Scanner, image: np.ndarray) -> Detection:
         lattices = itertools.islice(_with_distinct_lattices(candidates), _SECOND_LOOKS)
         realigned = [each for candidate in lattices for each in realign(scanner, image, candidate, _SECOND_LOOKS)]
         detections += [
-            _decode_at(scanner, image, candidate) for candidate in sorted(realigned, key=rank, reverse=True)[:_SECOND_LOOKS]
+            _decode_at(scanner, image, candidate)
+            for candidate in sorted(realigned, key=rank, reverse=True)[:_SECOND_LOOKS]
         ]
     return max(detections, key=lambda detection: _merit(detection, config.tile_size))

@@ -57,7 +57,9 @@ class Pass(NamedTuple):
 class LatticeFinder:
     """Proposes lattices for a whole view or for its windows, best first."""
 
-    def __init__(self, view: View, cells: int, window: int | None = None, periods: tuple[float, float] = PERIODS) -> None:
+    def __init__(
+        self, view: View, cells: int, window: int | None = None, periods: tuple[float, float] = PERIODS
+    ) -> None:
         self._view, limits = view, [cells * period for period in periods]
         boxes = view.windows(window) if window else [coordinates.whole(view.evidence)]
         parts = thread_map(lambda box: Autocorrelation(view.cut(box), *limits), boxes)

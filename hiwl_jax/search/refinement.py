@@ -16,7 +16,7 @@ _LONGEST_STEP = 3.0  # Cells.
 def _block_means(maps: list[np.ndarray]) -> np.ndarray:
     height, width, _ = maps[0].shape
     blocks = min(width // 2, _MOST_BLOCKS), min(height // 2, _MOST_BLOCKS)
-    return np.stack([cv2.resize(each, blocks, interpolation=cv2.INTER_AREA).sum(-1) for each in maps])
+    return np.stack([np.atleast_3d(cv2.resize(each, blocks, interpolation=cv2.INTER_AREA)).sum(-1) for each in maps])
 
 
 def _local_sums(rectified: np.ndarray, tiles: list[np.ndarray]) -> np.ndarray:
@@ -84,9 +84,14 @@ def marked_region(template: Template, evidence: np.ndarray, fit: Fit) -> np.ndar
     return None if best is None else outline(best, fit.placement @ _blocks_to_cells(sums, box))
 
 
-def upright_region(template: Template, evidence: np.ndarray, fit: Fit) -> np.ndarray | None:
-    """The same along the map's own axes."""
-    pattern = repeated(template.draw(fit.beliefs), np.linalg.inv(fit.placement), whole(evidence))
-    sums = _block_means([evidence * pattern, evidence**2])
+def best_upright_box(agreement: np.ndarray, energy: np.ndarray) -> np.ndarray | None:
+    """The corners (4, 2) of the best rectangle in two maps (H, W, C), or None for all of them."""
+    sums = _block_means([agreement, energy])
     best = _best_rectangle(sums)
-    return None if best is None else outline(best, _blocks_to_cells(sums, whole(evidence)))
+    return None if best is None else outline(best, _blocks_to_cells(sums, whole(agreement)))
+
+
+def upright_region(template: Template, evidence: np.ndarray, fit: Fit) -> np.ndarray | None:
+    """As `marked_region`, but along the map's own axes."""
+    pattern = repeated(template.draw(fit.beliefs), np.linalg.inv(fit.placement), whole(evidence))
+    return best_upright_box(evidence * pattern, evidence**2)

@@ -8,7 +8,9 @@ import cv2
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.fft
 
+from hiwl_jax.colour import RGB_TO_OPPONENT
 from hiwl_jax.networks import Network, SpectralNetwork, TiledNetwork
 from hiwl_jax.networks.base import Params
 from hiwl_jax.networks.tiled_decoder import Evidence, fold
@@ -21,6 +23,7 @@ Patch = tuple[slice, slice]
 _GREY = 128
 _HELPERS = 64
 _FEW_PATCHES = 5
+_KERNEL_REACH = 3  # Cells.
 
 
 class Scan(NamedTuple):
@@ -90,6 +93,22 @@ class Scanner:
     def template(self) -> Template:
         """For a raw message, which no key has mixed."""
         return Template(self.carriers, self.config.pilots, _HELPERS)
+
+    @functools.cached_property
+    def kernels(self) -> np.ndarray:
+        """A small filter (3, 7, 7) for each plane, which gives white noise the carriers' spectrum and power."""
+        power = np.sum(np.abs(scipy.fft.fft2(self.carriers, axes=(1, 2))) ** 2, 0)
+        responses = np.moveaxis(scipy.fft.ifft2(np.sqrt(power), axes=(0, 1)).real, -1, 0)
+        taps = np.arange(-_KERNEL_REACH, _KERNEL_REACH + 1)
+        kernels = responses[:, taps[:, None], taps]
+        kernels -= kernels.mean((1, 2), keepdims=True)
+        wanted = np.sum(responses**2, (1, 2)) / power[..., 0].size
+        return (kernels * np.sqrt(wanted / np.sum(kernels**2, (1, 2)))[:, None, None]).astype(np.float32)
+
+    @property
+    def palette(self) -> np.ndarray:
+        """The RGB colour of each of the carriers' planes, as rows."""
+        return RGB_TO_OPPONENT.T
 
     def _scan_patches(
         self, image: np.ndarray, visible: np.ndarray, patches: list[Patch], origin: tuple[int, int], out: np.ndarray
@@ -192,6 +211,10 @@ class SpectralScanner(Scanner):
 
         _shared_among_cores(scan, patches)
         out[visible[::2, ::2] == 0] = 0
+
+    @functools.cached_property
+    def palette(self) -> np.ndarray:
+        return np.r_[np.ones((1, 3), np.float32), self._params["params"]["appearance"]["colours"]]
 
     @property
     def thorough(self) -> "SpectralScanner":

@@ -28,6 +28,8 @@ def _inherit(trained: Params, fresh: Params) -> Params:
     if "carriers" in trained["params"] and "carriers" in fresh["params"]:
         carriers = trained["params"]["carriers"]
         carriers["noise"] = carriers["noise"][: len(fresh["params"]["carriers"]["noise"])]
+    if "wide_front" in fresh["params"]:  # A spectral model may gain its wide front.
+        trained["params"].setdefault("wide_front", fresh["params"]["wide_front"])
     if jax.tree.map(np.shape, trained) != jax.tree.map(np.shape, fresh):
         raise ValueError("The model to start from has weights of other shapes; expected the same network settings.")
     return trained

@@ -19,16 +19,16 @@ _PHOTO_NETWORK = NetworkConfig(
 )
 _PHOTO_TRAINING = TrainingConfig(
     stage1_steps=300,
-    stage2_steps=1700,
+    stage2_steps=1300,
     group_size=4,
-    distortions="greyscale:2, thumbnail:4, small_copy:0.5, hard_jpeg:1.5, fine_jpeg:1.5, webp:2.5, fine_webp:1, none:1, "
+    distortions="greyscale:1.5, thumbnail:4.5, small_copy:0.5, hard_jpeg:1.5, fine_jpeg:1.5, webp:2.5, fine_webp:1, none:1, "
     "faint_noise:0.7, soft_focus:0.8, hue:0.3",
-    learning_rate=1.2e-2,
+    learning_rate=1e-2,
     message_loss="snr",
-    mse_weight=12000.0,
+    mse_weight=27000.0,
     ssim_weight=0.0,
     lpips_weight=0.0,
-    visibility_weight=0.2,
+    visibility_weight=0.14,
     discriminator_depth=1,
 )
 
@@ -63,7 +63,7 @@ PRESETS = {
         ),
         TrainingConfig(
             stage1_steps=300,
-            stage2_steps=1700,
+            stage2_steps=1300,
             group_size=4,
             distortions="turn+hard_jpeg:4, turn_and_shrink+light_jpeg:3, greyscale:3, greyscale+turn+light_jpeg:1, "
             "none:1, gaussian_noise:1, hue+resize:0.5, gaussian_filter:0.7",

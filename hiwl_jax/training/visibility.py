@@ -5,6 +5,7 @@ and masking by the picture's own texture. It works at the mark's scale, where a 
 predicts Butteraugli's distance for the same picture on a screen, 1,024 pixels long.
 """
 
+import itertools
 import json
 from pathlib import Path
 from typing import NamedTuple
@@ -47,8 +48,12 @@ def _blur(planes: jax.Array, sigma: float) -> jax.Array:
 
 def _opponent_responses(eye: Eye, images: jax.Array) -> jax.Array:
     """(3, N, H, W): red against green, brightness, and blue against yellow."""
-    linear = images * (0.012522878 + images * (0.682171111 + images * 0.305306011))  # A cubic that follows sRGB's curve.
-    cones = jnp.log(jnp.einsum("nhwc,cd->dnhw", linear, jnp.exp(eye.log_cones)) + jnp.exp(eye.log_dark_current)[:, None, None, None])
+    linear = images * (
+        0.012522878 + images * (0.682171111 + images * 0.305306011)
+    )  # A cubic that follows sRGB's curve.
+    cones = jnp.log(
+        jnp.einsum("nhwc,cd->dnhw", linear, jnp.exp(eye.log_cones)) + jnp.exp(eye.log_dark_current)[:, None, None, None]
+    )
     return 30 * jnp.einsum("cnhw,cd->dnhw", cones, _CONES_TO_OPPONENT)
 
 
@@ -65,7 +70,7 @@ def visibility(eye: Eye, covers: jax.Array, marked: jax.Array) -> jax.Array:
     """A map (N, H, W) of how much `marked` differs from `covers` to the eye. About 1 is the edge of what can be seen."""
     change = _opponent_responses(eye, marked) - _opponent_responses(eye, covers)
     blurred = [change, *(_blur(change, sigma) for sigma in _BAND_EDGES), 0]
-    bands = jnp.stack([finer - coarser for finer, coarser in zip(blurred, blurred[1:], strict=False)])
+    bands = jnp.stack([finer - coarser for finer, coarser in itertools.pairwise(blurred)])
     energies = jnp.sum(jnp.einsum("bcnhw,bcd->bdnhw", bands, eye.band_weights) ** 2, 1)
     pooled = jax.nn.sigmoid(eye.pooled_shares)
     energy = jnp.tensordot(1 - pooled, energies, 1) + _blur(jnp.tensordot(pooled, energies, 1), _POOLING)

@@ -1,0 +1,106 @@
+"""From a proposed lattice to an authentic message: align, refine, look again more thoroughly, and try the tag."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from hiwl_jax.colour import RGB_TO_YCBCR, YCBCR_TO_RGB
+from hiwl_jax.mark.layout import Layout
+from hiwl_jax.mark.payload import Message, unseal
+from hiwl_jax.mark.scenes import Prospect, Scene
+from hiwl_jax.search.candidates import Candidate, align, refine, rescan
+from hiwl_jax.search.driver import Proposal, View
+
+MOST_FAILURES = 48  # Decodings that one key may spend in vain on one picture, in one format.
+SIGNIFICANT_SCORE = 4.7  # A lattice that scores this much is seldom chance.
+_LEAST_LIKELIHOOD = 20.0
+_CLEAR, _WORTH_DECODING = 15.0, 4.0
+_DOUBTFUL_CANDIDATES = 2
+
+
+def _turned_hue(degrees: float) -> np.ndarray:
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return (RGB_TO_YCBCR @ np.array([[1, 0, 0], [0, cos, sin], [0, -sin, cos]]) @ YCBCR_TO_RGB).astype(np.float32)
+
+
+# Changes of colour that hide a mark, as matrices on RGB rows: a negative, a dark mode, and three turns of hue.
+_RECOLOURINGS = -np.eye(3, dtype=np.float32), -_turned_hue(180), _turned_hue(180), _turned_hue(90), _turned_hue(270)
+
+
+class Attempt(NamedTuple):
+    """A candidate placement in a scene, and the change of colour that it assumes, if any."""
+
+    scene: Scene
+    candidate: Candidate
+    recolouring: np.ndarray | None = None
+
+    @property
+    def image(self) -> np.ndarray:
+        """The scene with its colours restored."""
+        if self.recolouring is None:
+            return self.scene.image
+        inverse = np.linalg.inv(self.recolouring)
+        return cv2.transform(self.scene.image, np.c_[inverse.T, 127.5 * (1 - inverse.sum(0))])
+
+
+class Decoder:
+    """Decodes one key's marks in one picture, within a budget that bounds the chance of a false alarm."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.failures = layout, 0
+        self.best_lattice_score = 0.0  # Since it was last reset.
+
+    def _aligned(self, scene: Scene, proposal: Proposal) -> Attempt:
+        """The best alignment. If the lattice is plain to see but the carriers do not fit, the colours may have changed."""
+        attempts = [Attempt(scene, align(self.layout.template, proposal))]
+        if SIGNIFICANT_SCORE < proposal.lattice.score < np.inf:
+            palette = self.layout.scanner.palette
+            for recolouring in _RECOLOURINGS:
+                if attempts[-1].candidate.fit.clarity > _CLEAR:
+                    return attempts[-1]
+                evidence = cv2.transform(proposal.view.evidence, palette @ recolouring @ np.linalg.inv(palette))
+                recoloured = proposal._replace(view=View(evidence, proposal.view.to_image))
+                attempts.append(Attempt(scene, align(self.layout.template, recoloured), recolouring))
+        return max(attempts, key=lambda attempt: attempt.candidate.fit.likelihood)
+
+    def _promising(self, prospect: Prospect) -> Iterator[Attempt]:
+        """Clear alignments as they are found, then the best doubtful ones."""
+        doubtful = []
+        for proposal in prospect.proposals:
+            if (score := proposal.lattice.score) < np.inf:
+                self.best_lattice_score = max(self.best_lattice_score, score)
+            attempt = self._aligned(prospect.scene, proposal)
+            if attempt.candidate.fit.clarity > _CLEAR:
+                yield attempt
+            elif attempt.candidate.fit.likelihood > _LEAST_LIKELIHOOD:
+                doubtful.append(attempt)
+        doubtful.sort(key=lambda attempt: -attempt.candidate.fit.likelihood - 2 * attempt.candidate.fit.clarity)
+        yield from doubtful[:_DOUBTFUL_CANDIDATES]
+
+    def _readings(self, attempt: Attempt) -> Iterator[tuple[Candidate, np.ndarray]]:
+        """Ever more careful placements, each with its scores for the coded bits."""
+        template, candidate, scanner = self.layout.template, attempt.candidate, self.layout.scanner.thorough
+        if candidate.fit.clarity > _CLEAR:
+            yield candidate, candidate.fit.scores[: template.bits]
+        for rounds, perspective in ((3, False), (5, True)):
+            refined = refine(template, candidate, rounds, perspective)
+            if perspective and refined.fit.likelihood < 1.1 * candidate.fit.likelihood:
+                return
+            candidate = refined
+            if candidate.fit.clarity > _WORTH_DECODING:
+                yield candidate, candidate.fit.scores[: template.bits]
+                scan = rescan(scanner, attempt.image, candidate)
+                yield candidate, scanner.logits(scan, template)
+
+    def decode(self, prospect: Prospect) -> tuple[Attempt, Message] | None:
+        """The first authentic message among a scene's proposals, and where it lies."""
+        for attempt in self._promising(prospect):
+            for candidate, scores in self._readings(attempt):
+                if self.failures >= MOST_FAILURES:
+                    return None
+                if (message := unseal(self.layout.key, self.layout.format, scores)) is not None:
+                    return attempt._replace(candidate=candidate), message
+                self.failures += 1
+        return None

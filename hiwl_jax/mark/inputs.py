@@ -1,0 +1,67 @@
+"""The kinds of picture and key that `Watermarker` takes, and the checks on them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image
+
+from hiwl_jax import formats
+from hiwl_jax.formats.picture import Frame, from_pillow
+from hiwl_jax.mark.layout import PUBLIC_KEY
+from hiwl_jax.mark.scenes import needed_scale
+from hiwl_jax.pixels import describe
+from watermark_common.io.images import to_rgb
+from watermark_common.keys import key_within, strengthened
+from watermark_common.keys import load_key as load_key  # Part of the public API.
+
+Readable = np.ndarray | Image.Image | bytes
+MOST_STRENGTH = 4.0
+_ARRAY_MODES = {(): "L", (3,): "RGB", (4,): "RGBA"}
+_PILLOW_MODES = "RGB", "RGBA", "L", "LA", "CMYK"
+
+
+def check_strength(strength: float) -> None:
+    if not 0 < strength <= MOST_STRENGTH:
+        raise ValueError(f"The strength is {strength}; expected above 0 and at most {MOST_STRENGTH:g}.")
+
+
+def as_key(key: bytes | None) -> bytes:
+    """The bytes that marks derive from. A key file's content stands for the key in it, and None for the public key."""
+    if key is None:
+        return PUBLIC_KEY
+    if not isinstance(key, bytes | bytearray) or not any(key):
+        kind = "an empty or all-zero key" if isinstance(key, bytes | bytearray) else f"a {type(key).__name__} key"
+        raise ValueError(f"Got {kind}; expected bytes, such as hiwl_jax.load_key(FILE) returns, or None.")
+    return strengthened(key_within(bytes(key)))
+
+
+def is_file(image: object) -> bool:
+    """Whether a picture was given as a file's bytes."""
+    return isinstance(image, bytes | bytearray | memoryview)
+
+
+def as_frame(image: np.ndarray | Image.Image) -> Frame:
+    """A Pillow image or a uint8 array, ready to be marked."""
+    if isinstance(image, Image.Image):
+        if image.mode not in _PILLOW_MODES:
+            raise ValueError(
+                f"Got a picture of mode {image.mode}; expected RGB, RGBA, L, LA or CMYK. Convert it first."
+            )
+        return from_pillow(image)
+    array = np.asarray(image)
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in _ARRAY_MODES or not array.size:
+        raise ValueError(
+            f"Got a picture as {describe(array)}; expected a file's bytes, a Pillow image, or uint8 of shape (H, W, 3)."
+        )
+    return Frame(np.atleast_3d(np.ascontiguousarray(array)), _ARRAY_MODES[array.shape[2:]])
+
+
+def views_of(image: Readable, zoom: float) -> Iterator[Frame]:
+    """The frames to read: every page of a file, or some of an animation's. A JPEG is decoded no larger than `zoom` needs."""
+    if isinstance(image, Image.Image):
+        yield as_frame(image) if image.mode in _PILLOW_MODES else Frame(to_rgb(image), "RGB")
+    elif is_file(image):
+        _, header = formats.inspect(data := bytes(image))
+        yield from formats.views(data, needed_scale(header.height, header.width, zoom))
+    else:
+        yield as_frame(np.asarray(image))
