@@ -8,3 +8,4 @@ from .model import Model as Model
 from .model import load as load
 from .pixels import add_residual as add_residual
 from .search.detection import Detection as Detection
+from .tracing.matching import Match as Match

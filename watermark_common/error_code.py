@@ -44,3 +44,14 @@ def decode(scores: np.ndarray, count: int) -> np.ndarray:
     costs = np.abs(leads[np.arange(steps), trace_back(np.array([-1]))[:, 0]])[MEMORY:]
     detours = np.r_[-1, MEMORY + np.argsort(costs)[: count - 1]]
     return (trace_back(detours)[:-MEMORY].T & 1).astype(bool)
+
+
+def log_moments(scores: np.ndarray, tilts: np.ndarray) -> np.ndarray:
+    """For each tilt t, the log of the mean of exp(t * scores @ codeword) over all codewords, by the forward algorithm."""
+    pairs = scores.reshape(-1, 2) @ _SIGNS.T.astype(float)
+    totals = np.full((len(tilts), _STATES), -np.inf)
+    totals[:, 0] = 0
+    for branch in pairs:
+        arrivals = (totals.repeat(2, 1) + tilts[:, None] * branch).reshape(-1, 2, _STATES)
+        totals = np.logaddexp(arrivals[:, 0], arrivals[:, 1])
+    return totals[:, 0] - (len(pairs) - MEMORY) * np.log(2)

@@ -46,7 +46,7 @@ def read(options: argparse.Namespace) -> int:
             return [as_record(reading, options.key) for reading in marker.read_all(data, keys)]
 
     for path, records, problem in outcomes(work, paths, options.threads):
-        counts["failed" if problem else "with a mark" if records else "without"] += 1
+        counts["failed" if problem else "with a mark" if any(each["found"] for each in records) else "without"] += 1
         line = {"path": str(path), "found": False} | ({"error": problem} if problem else {})
         if options.csv:
             rows += [as_row(line | record) for record in records or [{}]]

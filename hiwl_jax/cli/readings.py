@@ -8,26 +8,35 @@ from hiwl_jax.mark.payload import Payload
 from hiwl_jax.mark.reading import Reading
 from watermark_common.io.tables import as_cell
 
-COLUMNS = "path", "found", "text", "id", "public", "key", "margin", "scale", "rotation", "mirrored", "region", "error"
+COLUMNS = (
+    *("path", "found", "text", "id", "public", "key", "margin", "scale", "rotation", "mirrored", "region", "error"),
+    *("copied", "format", "bound", "serial"),
+)
 
 
-def _payload_fields(payload: Payload | None) -> dict[str, str]:
+def payload_fields(payload: Payload | None) -> dict[str, str]:
+    """A payload as a `text` or an `id` field. A copied mark has neither."""
+    if payload is None:
+        return {}
     if isinstance(payload, str):
         return {"text": payload}
     return {"id": payload.hex() if isinstance(payload, bytes) else str(payload)}
 
 
 def as_record(reading: Reading, key_files: list[Path]) -> dict[str, Any]:
-    fields = dataclasses.asdict(reading)
+    fields = dataclasses.asdict(reading) | {"serial": reading.serial and reading.serial.hex()}
     index = fields.pop("key_index")
-    return _payload_fields(fields.pop("payload")) | fields | {"key": str(key_files[index]) if key_files else None}
+    return payload_fields(fields.pop("payload")) | fields | {"key": str(key_files[index]) if key_files else None}
 
 
 def as_sentence(record: dict[str, Any]) -> str:
-    payload = f'text "{record["text"]}"' if "text" in record else f"id {record['id']}"
     author = "public mark, which anyone can write" if record["public"] else f"key {record['key']}"
+    if record["copied"]:
+        return f"a mark that was made for another picture and copied onto this one; it names nobody ({author})"
+    payload = f'text "{record["text"]}"' if "text" in record else f"id {record['id']}"
+    bond = f"format {record['format']}, {'bound' if record['bound'] else 'not bound'} to this picture"
     return (
-        f"{payload} ({author}; margin {record['margin']} dB, scale {record['scale']:.2f}, "
+        f"{payload} ({author}; {bond}; margin {record['margin']} dB, scale {record['scale']:.2f}, "
         f"{'mirrored, ' if record['mirrored'] else ''}rotation {round(record['rotation'])}, region {record['region']})"
     )
 
@@ -35,4 +44,6 @@ def as_sentence(record: dict[str, Any]) -> str:
 def as_row(record: dict[str, Any]) -> dict[str, Any]:
     if "-" not in record.get("id", "-"):
         record = record | {"id": f"0x{record['id']}"}  # Bare hex digits can pass for a number.
+    if record.get("serial"):
+        record = record | {"serial": f"0x{record['serial']}"}
     return {name: as_cell(value) if isinstance(value, str) else value for name, value in record.items()}

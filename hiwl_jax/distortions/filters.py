@@ -1,10 +1,12 @@
 """Distortions that mix pixels with their neighbours, with noise or with the cover."""
 
 import io
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 from jax.typing import ArrayLike
 from PIL import Image
 
@@ -56,16 +58,17 @@ def median_filter(image: jax.Array, size: ArrayLike) -> jax.Array:
     return with_gradient_of(median.reshape(image.shape) / 255, _separable(image, inside.astype(image.dtype)))
 
 
-def _recode_as_webp(levels: np.ndarray, quality: np.ndarray) -> np.ndarray:
+def _recode_as_webp(_: Any, recoded: Any, levels: Any, quality: Any) -> None:
     file = io.BytesIO()
-    Image.fromarray(np.asarray(levels)).save(file, "WEBP", quality=float(quality), method=2)
-    return np.asarray(Image.open(file).convert("RGB"))
+    Image.fromarray(np.asarray(levels)).save(file, "WEBP", quality=float(np.asarray(quality)), method=2)
+    np.asarray(recoded)[...] = Image.open(file).convert("RGB")
 
 
 def webp(image: jax.Array, quality: ArrayLike) -> jax.Array:
     """The real codec, run on the host, with the gradient of a blur that is wider for colour than for brightness."""
     levels = jnp.round(255 * jnp.clip(jax.lax.stop_gradient(image), 0, 1)).astype(jnp.uint8)
-    recoded = jax.pure_callback(_recode_as_webp, levels, levels, quality, vmap_method="sequential")
+    # `jax.pure_callback` copies its arguments on XLA's own threads, and deadlocks where there is only one.
+    recoded = buffer_callback(_recode_as_webp, levels, vmap_method="sequential")(levels, quality)
     grey = (image @ LUMA)[..., None]
     smooth = gaussian_filter(grey, 0.6) + gaussian_filter(image - grey, 1.5)
     return with_gradient_of(recoded / 255, _WEBP_SLOPE * smooth)

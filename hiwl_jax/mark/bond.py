@@ -51,7 +51,8 @@ def centre_cell(key: bytes, serial: bytes) -> np.ndarray:
 
 def torus_signs(key: bytes, message: Message) -> np.ndarray:
     """The chips' signs (TORUS, TORUS, 3), as int8."""
-    bits = np.unpackbits(np.frombuffer(derive(key, "hiwl-2 signs", 3 * TORUS**2 // 8, message.packed()), np.uint8))
+    packed = message._replace(bound=True).packed()  # So that tracing need not know whether a copy was bound.
+    bits = np.unpackbits(np.frombuffer(derive(key, "hiwl-2 signs", 3 * TORUS**2 // 8, packed), np.uint8))
     return (2 * bits.view(np.int8) - 1).reshape(TORUS, TORUS, 3)
 
 

@@ -20,6 +20,7 @@ from watermark_common.keys import derive
 
 _OVERSAMPLING = 4  # Samples a cell. Linear interpolation then costs the finest carriers little.
 _ROWS_PER_UPDATE = 64
+_LARGEST_REDUCED = 2.8  # Relative to the mark's scale.
 _LEAST_SKETCH_LIKENESS = 0.7
 
 
@@ -32,7 +33,7 @@ def serial_of(key: bytes, frame: Frame) -> bytes:
     return derive(key, "hiwl-2 serial", SERIAL_BYTES, digest.digest())
 
 
-def shrunk(frame: Frame, factor: float) -> Frame:
+def _shrunk(frame: Frame, factor: float) -> Frame:
     """The frame resized by a factor of at most 1."""
     return frame if factor >= 1 else frame._replace(pixels=np.atleast_3d(coordinates.resized(frame.pixels, factor)[0]))
 
@@ -47,20 +48,23 @@ def on_backgrounds(frame: Frame) -> list[np.ndarray]:
 
 
 class Cover:
-    """`small` is the picture at the mark's own scale, where a tile is 64 pixels wide, unless the picture is smaller.
+    """A frame, with `reduced` at about a screen's size, and `small` as uint8 RGB at the mark's own scale.
 
-    `reduced` may be given to save time: any copy of the frame that is at least that large.
+    At that scale a tile is 64 pixels wide. Neither copy is ever larger than the frame.
     """
 
-    def __init__(
-        self, layout: Layout, painter: Painter, frame: Frame, serial: bytes, reduced: Frame | None = None
-    ) -> None:
-        self.layout, self.painter, self.frame, self.serial = layout, painter, frame, serial
+    def __init__(self, layout: Layout, painter: Painter, frame: Frame, serial: bytes | None = None) -> None:
+        self.layout, self.painter, self.frame = layout, painter, frame
+        self.serial = serial = serial or serial_of(layout.key, frame)
         self._pattern: tuple[Message, np.ndarray] | None = None  # The last one drawn, for trying several strengths.
         height, width, _ = frame.pixels.shape
-        source = reduced or frame
-        small = shrunk(source, TILE / tile_period(height, width, layout.tiles) * width / source.pixels.shape[1])
-        self.small, *self._on_black = on_backgrounds(small)
+        factor = TILE / tile_period(height, width, layout.tiles)
+        self.reduced = frame._replace(quantiser=None)
+        while self.reduced.pixels.shape[1] > _LARGEST_REDUCED * factor * width:
+            self.reduced = _shrunk(self.reduced, 0.5)
+        self.small, *self._on_black = on_backgrounds(
+            _shrunk(self.reduced, factor * width / self.reduced.pixels.shape[1])
+        )
 
         to_middle = coordinates.translation((width - 1) / 2, (height - 1) / 2)
         from_centre = coordinates.translation(*-bond.centre_cell(layout.key, serial))

@@ -9,14 +9,11 @@ import numpy as np
 from hiwl_jax.formats.picture import Frame
 from hiwl_jax.mark import format_1
 from hiwl_jax.mark.adding import with_residual
-from hiwl_jax.mark.cover import Cover, serial_of, shrunk
+from hiwl_jax.mark.cover import Cover
 from hiwl_jax.mark.layout import Layout
 from hiwl_jax.mark.painter import Painter
 from hiwl_jax.mark.payload import Message, Payload
-from hiwl_jax.mark.scenes import needed_scale
 from hiwl_jax.mark.strength import fitted_strengths, usual_strength
-
-_SCREEN_ZOOM = 2.0  # The edits that decide the strength are tried at twice the mark's scale: about 950 pixels long.
 
 
 class Marked(NamedTuple):
@@ -34,14 +31,13 @@ class Options(NamedTuple):
 
 def _mark_shot(layout: Layout, painter: Painter, frames: Sequence[Frame], payload: Payload, options: Options) -> Marked:
     """Frames that share one serial, one placement and one strength, so that the mark does not flicker."""
-    first, serial = frames[0], serial_of(layout.key, frames[0])
-    reduced = shrunk(first, needed_scale(*first.pixels.shape[:2], zoom=_SCREEN_ZOOM))
-    cover = Cover(layout, painter, first, serial, reduced)
+    cover = Cover(layout, painter, frames[0])
+    serial = cover.serial
     bound = (
         options.bind and cover.can_bond and all(Cover(layout, painter, each, serial).can_bond for each in frames[1:])
     )
     message = Message(payload, serial, bound)
-    strengths = fitted_strengths(cover, reduced, message) if options.fit else usual_strength(cover)
+    strengths = fitted_strengths(cover, message) if options.fit else usual_strength(cover)
     covers = itertools.chain([cover], (Cover(layout, painter, each, serial) for each in frames[1:]))
     marked = [with_residual(each.frame, each.residual(message, strengths), options.strength) for each in covers]
     return Marked(marked, [message])

@@ -1,13 +1,16 @@
 """The kinds of picture and key that `Watermarker` takes, and the checks on them."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from PIL import Image
 
 from hiwl_jax import formats
 from hiwl_jax.formats.picture import Frame, from_pillow
+from hiwl_jax.mark.embedding import is_animation
 from hiwl_jax.mark.layout import PUBLIC_KEY
+from hiwl_jax.mark.payload import Payload, check_payload
 from hiwl_jax.mark.scenes import needed_scale
 from hiwl_jax.pixels import describe
 from watermark_common.io.images import to_rgb
@@ -16,6 +19,7 @@ from watermark_common.keys import load_key as load_key  # Part of the public API
 
 Readable = np.ndarray | Image.Image | bytes
 MOST_STRENGTH = 4.0
+MOST_CANDIDATES = 100_000
 _ARRAY_MODES = {(): "L", (3,): "RGB", (4,): "RGBA"}
 _PILLOW_MODES = "RGB", "RGBA", "L", "LA", "CMYK"
 
@@ -33,6 +37,18 @@ def as_key(key: bytes | None) -> bytes:
         kind = "an empty or all-zero key" if isinstance(key, bytes | bytearray) else f"a {type(key).__name__} key"
         raise ValueError(f"Got {kind}; expected bytes, such as hiwl_jax.load_key(FILE) returns, or None.")
     return strengthened(key_within(bytes(key)))
+
+
+def as_candidates(payloads: Iterable[Payload]) -> list[Payload]:
+    """The distinct payloads to trace among."""
+    if isinstance(payloads, str | bytes) or not isinstance(payloads, Iterable):
+        raise ValueError(f"Got payloads as one {type(payloads).__name__}; expected a list of them.")
+    listed = list(itertools.islice(payloads, MOST_CANDIDATES + 1))
+    if not 0 < len(listed) <= MOST_CANDIDATES:
+        raise ValueError(f"Got {'too many' if listed else 'no'} payloads; expected 1 to {MOST_CANDIDATES:,}.")
+    for payload in listed:
+        check_payload(payload)
+    return list(dict.fromkeys(bytes(each) if isinstance(each, bytearray) else each for each in listed))
 
 
 def is_file(image: object) -> bool:
@@ -54,6 +70,14 @@ def as_frame(image: np.ndarray | Image.Image) -> Frame:
             f"Got a picture as {describe(array)}; expected a file's bytes, a Pillow image, or uint8 of shape (H, W, 3)."
         )
     return Frame(np.atleast_3d(np.ascontiguousarray(array)), _ARRAY_MODES[array.shape[2:]])
+
+
+def pages_of(image: Readable) -> list[Frame]:
+    """The frames that marking gives a serial: every page, or the first frame of an animation."""
+    if not is_file(image):
+        return [as_frame(image)]
+    frames = formats.decode(data := bytes(image), formats.inspect(data)[0]).frames
+    return frames[:1] if is_animation(frames) else frames
 
 
 def views_of(image: Readable, zoom: float) -> Iterator[Frame]:

@@ -21,7 +21,9 @@ def _gains(network: SpectralNetwork, params: Params, features: jax.Array) -> jax
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _paint(network: SpectralNetwork, params: Params, strengths: jax.Array, planes: jax.Array, gains: jax.Array) -> jax.Array:
+def _paint(
+    network: SpectralNetwork, params: Params, strengths: jax.Array, planes: jax.Array, gains: jax.Array
+) -> jax.Array:
     appearance = network.bind(params).appearance
     return appearance.coloured(appearance.limited(planes) * gains * strengths)
 

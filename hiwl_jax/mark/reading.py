@@ -17,12 +17,13 @@ class Reading:
 
     `found` means that the keyed tag verified, and so did the bond to this picture, if the mark has one. `copied` means
     that the tag verified but the bond did not: the mark was made for another picture, so it names nobody, and its
-    `payload` is None. If both are False, every other field is None.
+    `payload` and `serial` are None. If both are False, every other field is None.
     """
 
     found: bool
     copied: bool = False
     payload: Payload | None = None  # The same type and value that went in.
+    serial: bytes | None = None  # The keyed hash that names the original. Format 1 has none.
     format: int | None = None  # The version of the mark's format.
     bound: bool | None = None  # Tied to this picture's content. If not, it may have been moved here from another.
     public: bool | None = None  # Made with no key, so anyone could have written it.
@@ -49,6 +50,7 @@ def describe(finding: Finding, layout: Layout, key_index: int, size: tuple[int, 
         found=not finding.copied,
         copied=finding.copied,
         payload=None if finding.copied else finding.message.payload,
+        serial=None if finding.copied else finding.message.serial or None,
         format=finding.message.format,
         bound=finding.message.bound and not finding.copied,
         public=layout.public,

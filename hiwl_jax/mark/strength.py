@@ -9,7 +9,6 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from hiwl_jax.formats.picture import Frame
 from hiwl_jax.mark.adding import with_residual
 from hiwl_jax.mark.cover import Cover
 from hiwl_jax.mark.layout import LEAST_TILED_AREA
@@ -54,8 +53,8 @@ def usual_strength(cover: Cover) -> float:
     return max(LEAST_TILED_AREA / cover.frame.pixels[..., 0].size, 1) ** 0.35
 
 
-def fitted_strengths(cover: Cover, reduced: Frame, message: Message) -> np.ndarray:
-    """Each plane's least strength that leaves MARGIN after both edits of `reduced`, a copy of the cover at a screen's size.
+def fitted_strengths(cover: Cover, message: Message) -> np.ndarray:
+    """Each plane's least strength that leaves MARGIN after both edits.
 
     Little colour survives in a thumbnail, so that edit decides only the grey plane's strength. Some pictures reach the
     margin at no strength that stays out of sight, and get the strongest that does.
@@ -64,11 +63,13 @@ def fitted_strengths(cover: Cover, reduced: Frame, message: Message) -> np.ndarr
     edits, needs = (_as_thumbnail, _as_webp), np.ones(2)  # Each edit's need, relative to the usual strength.
     undecided, residual = [0, 1], cover.residual(message, usual)
     for _ in range(_TRIALS):
-        marked = with_residual(reduced._replace(quantiser=None), residual, 1).to_rgb()
+        marked = with_residual(cover.reduced, residual, 1).to_rgb()
         margins = thread_map(functools.partial(_margin, cover, signs, marked), [edits[each] for each in undecided])
         before = needs.copy()
         tried = np.array([before.max(), before[1]])[undecided]
-        needs[undecided] = np.clip(tried * 2 ** ((MARGIN - np.array(margins)) / _DECIBELS_PER_DOUBLING), _WEAKEST, _STRONGEST)
+        needs[undecided] = np.clip(
+            tried * 2 ** ((MARGIN - np.array(margins)) / _DECIBELS_PER_DOUBLING), _WEAKEST, _STRONGEST
+        )
         strengths = usual * np.array([needs.max(), needs[1], needs[1]])
         residual = cover.residual(message, strengths)
         undecided = [each for each in undecided if before[each] * _TOLERANCE > needs[each] > _WEAKEST]

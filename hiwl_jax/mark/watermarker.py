@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,16 +13,28 @@ from PIL import Image
 
 from hiwl_jax import formats
 from hiwl_jax.formats.picture import SIGNATURE_REMOVED, Frame
-from hiwl_jax.mark.cover import on_backgrounds
+from hiwl_jax.mark.cover import Cover, on_backgrounds, serial_of
 from hiwl_jax.mark.embedding import Options, is_animation, mark_frames
-from hiwl_jax.mark.inputs import MOST_STRENGTH, Readable, as_frame, as_key, check_strength, is_file, views_of
-from hiwl_jax.mark.layout import SHORTEST_SIDE, check_aspect, check_size
+from hiwl_jax.mark.inputs import (
+    MOST_STRENGTH,
+    Readable,
+    as_candidates,
+    as_frame,
+    as_key,
+    check_strength,
+    is_file,
+    pages_of,
+    views_of,
+)
+from hiwl_jax.mark.layout import PUBLIC_KEY, SHORTEST_SIDE, check_aspect, check_size
 from hiwl_jax.mark.models import Models
-from hiwl_jax.mark.payload import Message, Payload, check_payload
+from hiwl_jax.mark.payload import SERIAL_BYTES, Message, Payload, check_payload
 from hiwl_jax.mark.reader import MOST_KEYS, read_marks
 from hiwl_jax.mark.reading import Reading, describe
 from hiwl_jax.mark.scenes import ALL_STAGES, LARGEST_ZOOM, Scenes, Stage
 from hiwl_jax.model import Model
+from hiwl_jax.tracing.matching import Match
+from hiwl_jax.tracing.tracer import SIGNIFICANCE, trace
 
 Picture = TypeVar("Picture", np.ndarray, Image.Image, bytes)
 Saved = TypeVar("Saved")
@@ -233,6 +246,60 @@ class Watermarker:
                 if (each.key_index, each.payload) not in known
             ]
         return sorted(readings, key=lambda reading: (reading.copied, reading.key_index))
+
+    def serials(self, original: Readable) -> list[bytes]:
+        """The serial that marking gives each page of an original: a keyed hash of its pixels, whatever its metadata."""
+        return [serial_of(self._key, frame) for frame in pages_of(original)]
+
+    def trace(
+        self,
+        suspect: Readable,
+        original: Readable,
+        payloads: Iterable[Payload],
+        *,
+        serials: Sequence[bytes] | None = None,
+        originals: int = 1,
+        significance: float = SIGNIFICANCE,
+    ) -> list[Match]:
+        """The recipients whose copies of `original` went into `suspect`, strongest first. It may name several, or none.
+
+        It works after edits that defeat `read`, and when recipients have averaged their copies.
+
+        Args:
+            suspect: The leaked picture, of any kind that `read` takes.
+            original: The unmarked picture that the copies were made from.
+            payloads: The payloads of all who were given a copy.
+            serials: Those of the true original's pages, if `original` was saved again since. Take them from your own
+                records or from a copy that you kept, and never from the suspect.
+            originals: How many pictures this one was chosen from. P-values are corrected for that, and for the payloads.
+            significance: The largest p-value that names anyone.
+
+        >>> from skimage import data
+        >>> marker, original = Watermarker(key=b"an example"), data.coffee()
+        >>> leak = marker.embed(original, "studio b")[100:300, 200:500]
+        >>> [match.payload for match in marker.trace(leak, original, ["studio a", "studio b"])]
+        ['studio b']
+        """
+        if self._key == PUBLIC_KEY:
+            raise ValueError("Tracing needs a key: anyone can write a public mark, so it names nobody.")
+        if self._models.format == 1:
+            raise ValueError("This model writes format 1, which cannot be traced; mark with the shipped model.")
+        candidates, pages = as_candidates(payloads), pages_of(original)
+        if serials is not None and [len(each) for each in serials if isinstance(each, bytes)] != [SERIAL_BYTES] * len(
+            pages
+        ):
+            raise ValueError(f"Expected a list of {len(pages)} serials of {SERIAL_BYTES} bytes, one for each page.")
+        if not (0 < significance < 1 and originals >= 1):
+            raise ValueError(
+                f"Got a significance of {significance} and {originals} originals; expected under 1, and 1 or more."
+            )
+        for page in pages:
+            check_size(*page.pixels.shape[:2])
+        writer = self._models.writer(self._key)
+        covers = (
+            Cover(*writer, page, serial) for page, serial in zip(pages, serials or [None] * len(pages), strict=True)
+        )
+        return trace(list(views_of(suspect, math.inf)), covers, candidates, originals * len(pages), significance)
 
     def _readings(self, frames: Iterable[Frame], keys: Keys | None, stages: Sequence[Stage]) -> Iterator[Reading]:
         if keys is not None and (isinstance(keys, bytes | str) or not 0 < len(keys) <= MOST_KEYS):

@@ -77,7 +77,7 @@ def resized(image: np.ndarray, factor: float) -> tuple[np.ndarray, np.ndarray]:
     size = max(round(width * factor), 1), max(round(height * factor), 1)
     while image.shape[1] >= 3 * size[0] and image.shape[0] >= 3 * size[1]:  # Halving is many times faster.
         image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2), interpolation=cv2.INTER_LINEAR)
-    method = cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC
+    method = cv2.INTER_CUBIC if factor >= 1 else cv2.INTER_LINEAR if factor == 0.5 else cv2.INTER_AREA
     return cv2.resize(image, size, interpolation=method), scaling(size[0] / width, size[1] / height)
 
 
