@@ -86,4 +86,5 @@ def log_p_values(cover: Cover, registered: Registered, payloads: Sequence[Payloa
         # to the periodic layer's, which is weighed down by as much.
         trust = math.sqrt((1 - bond.SHARE) / bond.SHARE) * min(1, bond_variance / (np.sum(periodic**2) + 1e-30))
         tails.append(_log_tails(bond_sums @ weights, bond_variance, codes, trust * periodic))
+        tails.append(-(np.maximum(bond_sums @ weights, 0) ** 2) / (2 * bond_variance + 1e-30))  # The bond alone.
     return np.min(tails, 0) + math.log(len(tails))
