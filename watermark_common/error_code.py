@@ -1,5 +1,7 @@
 """A rate-1/2 convolutional code of constraint length 9, with soft list decoding."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 MEMORY = 8
@@ -20,7 +22,12 @@ def encode(bits: np.ndarray) -> np.ndarray:
 
 
 def decode(scores: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` likely messages (count, bits), best first, for scores proportional to log-likelihood ratios.
+    """All of `guesses`, as an array (count, bits)."""
+    return np.array(list(guesses(scores, count)))
+
+
+def guesses(scores: np.ndarray, count: int) -> Iterator[np.ndarray]:
+    """Up to `count` likely messages, best first, for scores proportional to log-likelihood ratios.
 
     The first is Viterbi's. The others each leave its path once, where that costs least: a check on the message then
     repairs most single error bursts.
@@ -29,21 +36,24 @@ def decode(scores: np.ndarray, count: int) -> np.ndarray:
     steps = len(branches)
     totals = np.full(_STATES, -1e30, np.float32)
     totals[0] = 0
-    leads = np.empty((steps, _STATES), np.float32)  # How much better it is to arrive from an oldest bit of 1.
+    advantages = np.empty((steps, _STATES), np.float32)  # How much better it is to arrive from an oldest bit of 1.
     for step, branch in enumerate(branches):
         arrivals = totals.repeat(2).reshape(2, _STATES) + branch
-        leads[step], totals = arrivals[1] - arrivals[0], np.maximum(*arrivals)
+        advantages[step], totals = arrivals[1] - arrivals[0], np.maximum(*arrivals)
 
     def trace_back(detours: np.ndarray) -> np.ndarray:
         paths = np.zeros((steps, len(detours)), int)
         for step in range(steps - 1, 0, -1):
-            oldest = (leads[step, paths[step]] > 0) ^ (detours == step)
+            oldest = (advantages[step, paths[step]] > 0) ^ (detours == step)
             paths[step - 1] = (paths[step] + oldest * _STATES) >> 1
         return paths
 
-    costs = np.abs(leads[np.arange(steps), trace_back(np.array([-1]))[:, 0]])[MEMORY:]
-    detours = np.r_[-1, MEMORY + np.argsort(costs)[: count - 1]]
-    return (trace_back(detours)[:-MEMORY].T & 1).astype(bool)
+    best = [0] * steps
+    for step in range(steps - 1, 0, -1):
+        best[step - 1] = (best[step] + _STATES * (advantages.item(step, best[step]) > 0)) >> 1
+    yield (np.array(best[:-MEMORY]) & 1).astype(bool)
+    costs = np.abs(advantages[np.arange(steps), best])[MEMORY:]
+    yield from (trace_back(MEMORY + np.argsort(costs)[: count - 1])[:-MEMORY].T & 1).astype(bool)
 
 
 def log_moments(scores: np.ndarray, tilts: np.ndarray) -> np.ndarray:

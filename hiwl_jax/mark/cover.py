@@ -109,5 +109,6 @@ class Cover:
         `strength` is one factor, or one for each plane.
         """
         if self._pattern is None or self._pattern[0] != message:
-            self._pattern = message, cv2.add(self._periodic_layer(message), self._bond_layer(message))
-        return self.painter.paint(self._pattern[1], self.gains, np.full(3, strength, np.float32))
+            planes = self.painter.limited(cv2.add(self._periodic_layer(message), self._bond_layer(message)))
+            self._pattern = message, cv2.multiply(planes, self.gains)
+        return self.painter.coloured(self._pattern[1], strength)

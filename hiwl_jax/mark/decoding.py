@@ -11,11 +11,12 @@ from hiwl_jax.mark.layout import Layout
 from hiwl_jax.mark.payload import Message, unseal
 from hiwl_jax.mark.scenes import Prospect, Scene
 from hiwl_jax.search.candidates import Candidate, align, refine, rescan
-from hiwl_jax.search.driver import Proposal, View
+from hiwl_jax.search.driver import Proposal
 
 MOST_FAILURES = 48  # Decodings that one key may spend in vain on one picture, in one format.
-SIGNIFICANT_SCORE = 4.7  # A lattice that scores this much is seldom chance.
-_LEAST_LIKELIHOOD = 20.0
+_REPEATING = 1.16  # Any key's mark, in any format, repeats this much if it is strong enough to read.
+_RECOLOURING_PENALTY = 3.0
+_LEAST_LIKELIHOOD = 35.0
 _CLEAR, _WORTH_DECODING = 15.0, 4.0
 _DOUBTFUL_CANDIDATES = 2
 
@@ -50,31 +51,30 @@ class Decoder:
 
     def __init__(self, layout: Layout) -> None:
         self.layout, self.failures = layout, 0
-        self.best_lattice_score = 0.0  # Since it was last reset.
+        self.saw_a_pattern = False  # One that the carriers did not fit, since this was last reset.
 
     def _aligned(self, scene: Scene, proposal: Proposal) -> Attempt:
-        """The best alignment. If the lattice is plain to see but the carriers do not fit, the colours may have changed."""
-        attempts = [Attempt(scene, align(self.layout.template, proposal))]
-        if SIGNIFICANT_SCORE < proposal.lattice.score < np.inf:
-            palette = self.layout.scanner.palette
-            for recolouring in _RECOLOURINGS:
-                if attempts[-1].candidate.fit.clarity > _CLEAR:
-                    return attempts[-1]
-                evidence = cv2.transform(proposal.view.evidence, palette @ recolouring @ np.linalg.inv(palette))
-                recoloured = proposal._replace(view=View(evidence, proposal.view.to_image))
-                attempts.append(Attempt(scene, align(self.layout.template, recoloured), recolouring))
-        return max(attempts, key=lambda attempt: attempt.candidate.fit.likelihood)
+        """The best alignment. If something repeats but the carriers do not fit it, the colours may have changed."""
+        template, palette = self.layout.template, self.layout.scanner.palette
+        plain = align(template, proposal)
+        if plain.fit.clarity > _CLEAR or plain.fit.repetition < _REPEATING:
+            return Attempt(scene, plain)
+        self.saw_a_pattern = True
+        changes = (palette @ np.array(_RECOLOURINGS) @ np.linalg.inv(palette)).mT
+        index, fit = template.recoloured_alignment(plain.evidence, plain.fit.placement, changes)
+        if fit.clarity < plain.fit.clarity + _RECOLOURING_PENALTY:
+            return Attempt(scene, plain)
+        view = plain.view._replace(evidence=cv2.transform(plain.view.evidence, changes[index].T))
+        return Attempt(scene, Candidate(view, fit, plain.region), _RECOLOURINGS[index])
 
     def _promising(self, prospect: Prospect) -> Iterator[Attempt]:
         """Clear alignments as they are found, then the best doubtful ones."""
         doubtful = []
         for proposal in prospect.proposals:
-            if (score := proposal.lattice.score) < np.inf:
-                self.best_lattice_score = max(self.best_lattice_score, score)
             attempt = self._aligned(prospect.scene, proposal)
             if attempt.candidate.fit.clarity > _CLEAR:
                 yield attempt
-            elif attempt.candidate.fit.likelihood > _LEAST_LIKELIHOOD:
+            elif attempt.candidate.fit.likelihood > _LEAST_LIKELIHOOD and attempt.candidate.fit.repetition > _REPEATING:
                 doubtful.append(attempt)
         doubtful.sort(key=lambda attempt: -attempt.candidate.fit.likelihood - 2 * attempt.candidate.fit.clarity)
         yield from doubtful[:_DOUBTFUL_CANDIDATES]

@@ -36,12 +36,16 @@ class Models:
             return self._given
         return _shipped(self._given) if self._given in (_CURRENT, _FORMAT_1) else load(self._given)
 
+    @functools.cached_property
+    def _painter(self) -> Painter:
+        return Painter(self._own)
+
     def writer(self, key: bytes) -> tuple[Layout, Painter]:
         """What marking under a key needs."""
         check_usable()
         if self._given == _FORMAT_1:
             raise ValueError(f"The model {_FORMAT_1} is only for reading old marks; mark with {_CURRENT}.")
-        return self._layout(self._own, key), Painter(self._own)
+        return self._layout(self._own, key), self._painter
 
     def readers(self, key: bytes) -> list[Callable[[], Layout]]:
         """A key's layout in each format that is read, newest first."""

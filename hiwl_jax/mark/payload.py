@@ -1,6 +1,7 @@
 """From a payload to the signs of the carriers and back: packing, encryption, the tag and the error-correcting code."""
 
 import hmac
+from collections.abc import Iterator
 from typing import NamedTuple
 from uuid import UUID
 
@@ -107,18 +108,16 @@ def seal(key: bytes, message: Message) -> np.ndarray:
     return seal_packed(key, message.format, message.packed())
 
 
-def authentic_guesses(key: bytes, format: int, scores: np.ndarray, checked_bytes: int = TAG_BYTES) -> list[bytes]:
+def authentic_guesses(key: bytes, format: int, scores: np.ndarray, checked_bytes: int = TAG_BYTES) -> Iterator[bytes]:
     """The decoder's guesses whose tag verifies. Checking fewer bytes makes false alarms frequent enough to count."""
-    authentic = []
-    for guess in map(bytes, np.packbits(error_code.decode(scores, GUESSES), axis=1)):
+    for bits in error_code.guesses(scores, GUESSES):
+        guess = bytes(np.packbits(bits))
         tag = guess[:TAG_BYTES]
         packed = _cipher(key, format, tag, guess[TAG_BYTES:])
         if hmac.compare_digest(tag[:checked_bytes], _tag(key, format, packed, checked_bytes)):
-            authentic.append(packed)
-    return authentic
+            yield packed
 
 
 def unseal(key: bytes, format: int, scores: np.ndarray) -> Message | None:
     """The message that soft scores (CODED_BITS[format],) carry under this key, if there is one."""
-    authentic = authentic_guesses(key, format, scores)
-    return _unpacked(authentic[0]) if authentic else None
+    return next(map(_unpacked, authentic_guesses(key, format, scores)), None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import cv2
 import numpy as np
 
-from hiwl_jax.mark.decoding import MOST_FAILURES, SIGNIFICANT_SCORE, Decoder
+from hiwl_jax.mark.decoding import MOST_FAILURES, Decoder
 from hiwl_jax.mark.layout import Layout
 from hiwl_jax.mark.measuring import Finding, measure
 from hiwl_jax.mark.payload import GUESSES, TAG_BYTES
@@ -44,15 +44,15 @@ class _KeyReader:
         self._image, self._scenes = image, scenes
 
     def in_stage(self, stage: Stage) -> Iterator[Finding]:
-        """At most one mark from each scene. An older format is tried only where the newer one saw an unread lattice."""
+        """At most one mark from each scene. An older format is tried only where the newer one saw an unread pattern."""
         for make_decoder in self._decoders:
             decoder, unread = make_decoder(), False
             for prospect in stage(self._scenes(decoder.layout.scanner), decoder.layout):
-                decoder.best_lattice_score = 0
+                decoder.saw_a_pattern = False
                 if decoded := decoder.decode(prospect):
                     yield measure(decoder.layout, *decoded)
                 else:
-                    unread |= decoder.best_lattice_score > SIGNIFICANT_SCORE
+                    unread |= decoder.saw_a_pattern
             if not unread:
                 return
 

@@ -20,9 +20,9 @@ from hiwl_jax.search.scanner import Scanner
 # Zooms are relative to the one that suits an uncropped picture.
 _UNCROPPED, _CROPPED, _CROPPED_HARD = Pass(1, 2, 3), Pass(0.55, 2, 3), Pass(0.33, 2, 2)
 _WINDOW = 6 * CELLS
-_INSETS = Pass(1.55, 2, 3), Pass(2.4, 2, 3), Pass(1.55, 2, 3, _WINDOW), Pass(2.4, 2, 3, _WINDOW)
+_INSETS = Pass(1.55, 2, 3), Pass(1.55, 2, 3, _WINDOW), Pass(2.4, 2, 3, _WINDOW)
 LARGEST_ZOOM = 2.4
-_LARGEST_ENLARGEMENT = 2.6  # Tiles that need more have lost their carriers.
+_LARGEST_ENLARGEMENT = 1.35  # An inset that needs more is too small to read.
 _LEAST_SCORE, _LEAST_SCORE_OF_KNOWN_SHAPE = 6.5, 3.6
 _SHARP_SCORE = 16.0
 _STRAIGHTENED_AREA = 37 * TILE**2

@@ -19,7 +19,7 @@ _STARTING_FREQUENCIES, _STARTING_LEVELS = np.array([0.19, 0.1, 0.1]), np.array([
 _STARTING_COLOURS = np.array([[-0.3, -0.15, 1.0], [1.0, -0.7, 0.1]], np.float32)
 _DETAIL_PACE = 0.3  # One wave's gradient is noisy.
 _MASK_WIDTH = 16
-_LARGEST_LOG_GAIN = 1.5
+LARGEST_LOG_GAIN = 1.5
 
 
 class Waves(NamedTuple):
@@ -106,7 +106,7 @@ class Appearance(nn.Module):
         """The mask: each plane's gain (..., 3), from a cover's `hiwl_jax.masking.mask_features`."""
         log_gains = self.log_gains(nn.relu(self.hidden(features)))
         allowed = jnp.maximum(features[..., -1:], jnp.array([1, 0, 0]))  # A grey picture stays grey.
-        return allowed * jnp.exp(_LARGEST_LOG_GAIN * jnp.tanh(log_gains / _LARGEST_LOG_GAIN))
+        return allowed * jnp.exp(LARGEST_LOG_GAIN * jnp.tanh(log_gains / LARGEST_LOG_GAIN))
 
     def limited(self, planes: jax.Array) -> jax.Array:
         """Eq. 1's cap, in the eye's terms. A blotch is a peak of the pattern, and peaks hold little of its energy."""

@@ -14,6 +14,7 @@ _ORIENTATIONS = np.array([np.roll(np.diag([x, y]), swap, 0) for swap in (0, 1) f
 _SHORTLIST = 32
 _UPRIGHT_PRIOR, _MIRRORED_PRIOR = 6.0, -4.0
 _LOUDEST_WAVE = 2.5
+_LARGEST_RATIO = 2.5
 _SIGNAL_SHARES = np.array([0.2, 0.4, 0.55, 0.7, 0.8, 0.9])
 _AMPLITUDES = np.array([0.3, 0.6, 0.9, 1.3, 1.8, 2.5, 3.5], np.float32)[:, None, None]
 
@@ -26,6 +27,14 @@ class Fit(NamedTuple):
     # The log of how much better two clusters, at plus and minus, explain the scores than one Gaussian. A wrong shift or
     # a coarser lattice can have a high likelihood, since the mark's energy leaks in, but not a high clarity.
     clarity: float
+    # How much of the evidence repeats on this lattice, whatever it says: about 0.9 for none, and at most 2.5. It counts
+    # all waves alike, so a fence, a JPEG grid or lines of text, which have only a few, stay low.
+    repetition: float
+
+
+class _Folded(NamedTuple):
+    spectra: np.ndarray  # (orientations, waves, 3), scaled to give each carrier unit variance without a mark.
+    repetition: float
 
 
 class Template:
@@ -50,8 +59,8 @@ class Template:
         box = whole_tiles(bounds(whole(evidence), np.linalg.inv(placement)), self.cells)
         return resample(evidence, placement, box), box
 
-    def _spectra(self, evidence: np.ndarray, placement: np.ndarray) -> np.ndarray:
-        """The folded evidence (orientations, waves, 3), scaled to give each carrier unit variance without a mark."""
+    def _fold(self, evidence: np.ndarray, placement: np.ndarray) -> _Folded:
+        """Adds up the repeats of a tile, wave by wave."""
         rectified, _ = self.rectify(evidence, placement)
         repeats = rectified.reshape(-1, self.cells, rectified.shape[1] // self.cells, self.cells, 3)
         x, y = self._waves
@@ -60,17 +69,19 @@ class Template:
         power = np.sum(apart.real**2 + apart.imag**2, (1, 2)) + np.float32(1e-30)
         damping = np.minimum(1, _LOUDEST_WAVE * np.percentile(power, 80) / power)
         apart *= damping[:, None, None]
-        variance = np.sum((apart.swapaxes(1, 2) @ apart.conj()).real * self._colours) / 2
+        variances, total = np.sum((apart.swapaxes(1, 2) @ apart.conj()).real * self._colours, (1, 2)), apart.sum(1)
+        ratios = np.einsum("kc,kcd,kd->k", total, self._colours, total.conj()).real / (variances + 1e-30)
+        repetition = np.average(np.minimum(ratios, _LARGEST_RATIO), weights=self._colours.trace(0, 1, 2))
         folded = np.zeros((self.cells, self.cells, 3), np.complex64)
-        folded[y, x] = apart.sum(1) / np.float32(np.sqrt(variance) + 1e-30)
+        folded[y, x] = total / np.float32(np.sqrt(variances.sum() / 2) + 1e-30)
         folded[-y, -x] = folded[y, x].conj()
-        return folded[self._oriented_waves[1], self._oriented_waves[0]]
+        return _Folded(folded[self._oriented_waves[1], self._oriented_waves[0]], float(repetition))
 
     def _ranked(
-        self, spectra: np.ndarray, orientations: np.ndarray, shifts: np.ndarray, placement: np.ndarray
+        self, folded: _Folded, orientations: np.ndarray, shifts: np.ndarray, placement: np.ndarray
     ) -> Iterator[Fit]:
         phases = np.exp(np.complex64(2j * np.pi / self.cells) * (shifts @ self._waves).astype(np.float32))
-        shifted = (spectra[orientations] * phases[..., None]).reshape(len(shifts), -1)
+        shifted = (folded.spectra[orientations] * phases[..., None]).reshape(len(shifts), -1)
         # Not a matrix product, here or in `draw`: that wakes BLAS threads, which then spin and starve XLA's.
         scores = _AMPLITUDES * np.vecdot(shifted.view(np.float32)[:, None], self._matched)
         likelihoods = self._log_ratio(scores) - len(self.carriers) * _AMPLITUDES[..., 0] ** 2 / 2
@@ -81,7 +92,7 @@ class Template:
             chosen = scores[likelihoods[:, index].argmax(), index]
             beliefs = np.r_[np.tanh(chosen[: self.bits]), np.ones_like(chosen[self.bits :])]
             moved = placement @ homogeneous(_ORIENTATIONS[orientations[index]]) @ translation(*shifts[index])
-            yield Fit(float(likelihoods[:, index].max()), moved, chosen, beliefs, self._clarity(chosen))
+            yield Fit(float(likelihoods[:, index].max()), moved, chosen, beliefs, self._clarity(chosen), folded.repetition)
 
     def _clarity(self, scores: np.ndarray) -> float:
         unit, noise = scores / np.sqrt(np.mean(scores**2) + 1e-30), 1 - _SIGNAL_SHARES
@@ -94,12 +105,11 @@ class Template:
 
     def fit(self, evidence: np.ndarray, placement: np.ndarray) -> Fit:
         """How well the mark fits exactly at `placement`."""
-        return next(self._ranked(self._spectra(evidence, placement), np.zeros(1, int), np.zeros((1, 2)), placement))
+        return next(self._ranked(self._fold(evidence, placement), np.zeros(1, int), np.zeros((1, 2)), placement))
 
-    def alignments(self, evidence: np.ndarray, placement: np.ndarray, thorough: bool = False) -> Iterator[Fit]:
-        """Fits on the lattice of `placement`, best first. Unless `thorough`, only half the helpers are used."""
-        guides = self._guides if thorough else self._guides[..., : 1 + self._guides.shape[-1] // 2]
-        spectra, size = self._spectra(evidence, placement), 2 * self.cells
+    def _shortlist(self, spectra: np.ndarray, guides: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The guides' best match, in its own standard deviations, and the orientations and shifts of the best few."""
+        size = 2 * self.cells
         grid = np.zeros((len(_ORIENTATIONS), guides.shape[-1], size, size // 2 + 1), np.complex64)
         grid[..., self._waves[1], self._waves[0]] = (spectra.swapaxes(0, 1) @ guides).transpose(1, 2, 0)
         grid[..., 0] *= 2  # The inverse transform counts every other column twice.
@@ -109,7 +119,26 @@ class Template:
         shortlist = peaks[np.argsort(-matches.flat[peaks])[:_SHORTLIST]]
         orientations, y, x = np.unravel_index(shortlist, (len(_ORIENTATIONS), size, size))
         shifts = (np.stack([x, y], 1) / 2 + self.cells / 2) % self.cells - self.cells / 2
-        return self._ranked(spectra, orientations, shifts, placement)
+        return float(matches.max() / (matches.std() + 1e-30)), orientations, shifts
+
+    def alignments(self, evidence: np.ndarray, placement: np.ndarray, thorough: bool = False) -> Iterator[Fit]:
+        """Fits on the lattice of `placement`, best first. Unless `thorough`, only half the helpers are used."""
+        guides = self._guides if thorough else self._guides[..., : 1 + self._guides.shape[-1] // 2]
+        folded = self._fold(evidence, placement)
+        _, orientations, shifts = self._shortlist(folded.spectra, guides)
+        return self._ranked(folded, orientations, shifts, placement)
+
+    def recoloured_alignment(self, evidence: np.ndarray, placement: np.ndarray, changes: np.ndarray) -> tuple[int, Fit]:
+        """The best fit after one of these matrices (N, 3, 3) has multiplied the evidence, and that matrix's index."""
+        folded = self._fold(evidence, placement)
+        options = [folded._replace(spectra=folded.spectra @ change) for change in changes.astype(np.complex64)]
+        shortlists = [self._shortlist(option.spectra, self._guides) for option in options]
+        likeliest = np.argsort([-peak for peak, _, _ in shortlists])[:2].tolist()
+        fits = [
+            (index, next(self._ranked(options[index], *(part[:8] for part in shortlists[index][1:]), placement)))
+            for index in likeliest
+        ]
+        return max(fits, key=lambda pair: pair[1].clarity)
 
     def draw(self, beliefs: np.ndarray) -> np.ndarray:
         return np.einsum("n,nhwc->hwc", beliefs, self.carriers)
