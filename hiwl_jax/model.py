@@ -44,6 +44,9 @@ class Model:
         self.network = build_network(config)
         self._size = config.image_size, config.image_size
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.config, jax.device_get(self.params))
+
     def _as_bits(self, bits: Any, *leading: tuple[int, ...]) -> np.ndarray:
         bits, shapes = np.asarray(bits), [(*shape, self.config.bits) for shape in leading]
         if bits.shape not in shapes or bits.dtype.kind not in "biuf":

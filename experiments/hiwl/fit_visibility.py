@@ -17,10 +17,10 @@ import numpy as np
 import optax
 from absl import flags
 
+from experiments.launch import launch
 from hiwl_jax.colour import RGB_TO_OPPONENT
 from hiwl_jax.search.coordinates import resized
 from hiwl_jax.training.visibility import FITTED, Eye, visibility
-from experiments.launch import launch
 from watermark_common.io.images import list_images, read_image
 
 DATA = flags.DEFINE_string("data", None, "A folder of pictures, at least 1,024 pixels long.", required=True)
@@ -99,7 +99,9 @@ def main() -> None:
     for _ in range(_STEPS):
         rows = rng.integers(_HELD_OUT, len(examples), size=_BATCH)
         eye, state = step(eye, state, [each[rows] for each in arrays])
-    fields = (f'"{name}": {json.dumps(np.array(value, float).round(4).tolist())}' for name, value in eye._asdict().items())
+    fields = (
+        f'"{name}": {json.dumps(np.array(value, float).round(4).tolist())}' for name, value in eye._asdict().items()
+    )
     FITTED.write_text("{\n  " + ",\n  ".join(fields) + "\n}\n")
     print(f"Misfit on held-out pictures: {_misfit(eye, *(each[:_HELD_OUT] for each in arrays)):.1%}")
 

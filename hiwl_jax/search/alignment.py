@@ -92,7 +92,9 @@ class Template:
             chosen = scores[likelihoods[:, index].argmax(), index]
             beliefs = np.r_[np.tanh(chosen[: self.bits]), np.ones_like(chosen[self.bits :])]
             moved = placement @ homogeneous(_ORIENTATIONS[orientations[index]]) @ translation(*shifts[index])
-            yield Fit(float(likelihoods[:, index].max()), moved, chosen, beliefs, self._clarity(chosen), folded.repetition)
+            yield Fit(
+                float(likelihoods[:, index].max()), moved, chosen, beliefs, self._clarity(chosen), folded.repetition
+            )
 
     def _clarity(self, scores: np.ndarray) -> float:
         unit, noise = scores / np.sqrt(np.mean(scores**2) + 1e-30), 1 - _SIGNAL_SHARES

@@ -28,3 +28,10 @@ def test_soft_list_decoding_repairs_one_wrong_bit_in_seven():
         right = (error_code.decode(rng.normal(1.08 * error_code.encode(bits)), 32) == bits).all(1)
         first, listed = first + right[0], listed + right.any()
     assert listed >= max(40, first + 3)
+
+
+def test_the_moments_are_those_of_all_the_codewords():
+    codewords = np.array([error_code.encode(np.array(bits)) for bits in itertools.product((0, 1), repeat=9)])
+    scores, tilts = np.random.default_rng(0).normal(size=codewords.shape[1]), np.array([0.1, 1.0, 8.0])
+    expected = np.log(np.exp(np.outer(tilts, codewords @ scores)).mean(1))
+    np.testing.assert_allclose(error_code.log_moments(scores, tilts), expected)

@@ -14,11 +14,11 @@ from experiments.launch import as_flags, launch
 from hiwl_jax.training import PRESETS, TrainingConfig
 from watermark_common.cli.flags import add_settings, override
 options = as_flags(lambda parser: add_settings(parser, TrainingConfig, "", over_preset=True))
-launch(lambda: print(override(PRESETS["photo"].training, options())))
+launch(lambda: print(override(PRESETS["photo-1"].training, options())))
 """
     command = [sys.executable, "-c", code, f"--flagfile={tmp_path}/flags", "--bfloat16=true", "--seed", "3"]
     printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    expected = dataclasses.replace(PRESETS["photo"].training, stage1_steps=7, masked=False, bfloat16=True, seed=3)
+    expected = dataclasses.replace(PRESETS["photo-1"].training, stage1_steps=7, masked=False, bfloat16=True, seed=3)
     assert printed.strip() == str(expected)
 
 

@@ -110,6 +110,6 @@ def test_the_shipped_model_is_small_and_is_its_presets(model):
     assert model.config == dataclasses.replace(PRESETS["hiwl-128-finish"].network, psnr=39.9)
 
 
-@pytest.mark.parametrize("name", ["hiwl-128", "photo"])
+@pytest.mark.parametrize("name", ["hiwl-128", "photo", "photo-1"])
 def test_a_shipped_model_passes_the_checks_of_any_checkpoint(name):
     assert hiwl_jax.load(Path(hiwl_jax.__file__).parent / "weights" / name).config == hiwl_jax.load(name).config

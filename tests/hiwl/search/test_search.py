@@ -10,7 +10,11 @@ def random_edit(seed):
     rng = np.random.default_rng(seed)
     rotation = cv2.getRotationMatrix2D((0, 0), rng.uniform(0, 360), rng.uniform(0.6, 1.25))[:, :2]
     linear = rotation @ [[rng.choice([-1, 1]), rng.uniform(-0.4, 0.4)], [0, rng.uniform(0.85, 1.15)]]
-    return coordinates.translation(*rng.uniform(56, 72, 2)) @ coordinates.homogeneous(linear) @ coordinates.translation(-64, -64)
+    return (
+        coordinates.translation(*rng.uniform(56, 72, 2))
+        @ coordinates.homogeneous(linear)
+        @ coordinates.translation(-64, -64)
+    )
 
 
 @pytest.mark.parametrize("seed", range(8))
