@@ -55,7 +55,7 @@ def estimate_by_folding(model: Model, marked: np.ndarray) -> np.ndarray:
     planes = coordinates.repeated(
         fine, coordinates.scaling(4, 4) @ np.linalg.inv(to_picture), coordinates.whole(marked)
     )
-    mask = cv2.resize(Painter(model).gains(coordinates.resized(marked, min(factor, 1))[0]), marked.shape[1::-1])
+    mask = cv2.resize(Painter(model).mask(coordinates.resized(marked, min(factor, 1))[0]).at(1), marked.shape[1::-1])
     return planes * mask / (np.average(mask, (0, 1), weights[..., 0]) + 1e-9) @ model.scanner.palette
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from hiwl_jax.formats.picture import Frame
 from hiwl_jax.mark import bond
 from hiwl_jax.mark.layout import CELLS, TILE, Layout, tile_period
-from hiwl_jax.mark.painter import Painter
+from hiwl_jax.mark.painter import Mask, Painter
 from hiwl_jax.mark.payload import SERIAL_BYTES, Message
 from hiwl_jax.search import coordinates
 from watermark_common.keys import derive
@@ -88,9 +88,8 @@ class Cover:
         return bond.hidden_values(self.sketch, bond.Wiring(self.layout.key, self.serial, self.box))
 
     @functools.cached_property
-    def gains(self) -> np.ndarray:
-        """The mask: each plane's gain at each pixel of `small`."""
-        return self.painter.gains(self.small)
+    def mask(self) -> Mask:
+        return self.painter.mask(self.small)
 
     def _periodic_layer(self, message: Message) -> np.ndarray:
         tile = math.sqrt(1 - bond.SHARE) * self.layout.tile(message, _OVERSAMPLING)
@@ -109,6 +108,6 @@ class Cover:
         `strength` is one factor, or one for each plane.
         """
         if self._pattern is None or self._pattern[0] != message:
-            planes = self.painter.limited(cv2.add(self._periodic_layer(message), self._bond_layer(message)))
-            self._pattern = message, cv2.multiply(planes, self.gains)
-        return self.painter.coloured(self._pattern[1], strength)
+            planes = cv2.add(self._periodic_layer(message), self._bond_layer(message))
+            self._pattern = message, self.painter.limited(planes)
+        return self.painter.coloured(cv2.multiply(self._pattern[1], self.mask.at(strength)))

@@ -4,6 +4,8 @@ This is `hiwl_jax.networks.spectral_encoder.Appearance` on the host, where arith
 fast as under XLA. A test holds the two equal.
 """
 
+from typing import NamedTuple
+
 import cv2
 import jax
 import numpy as np
@@ -11,6 +13,22 @@ import numpy as np
 from hiwl_jax.masking import mask_features
 from hiwl_jax.model import Model
 from hiwl_jax.networks.spectral_encoder import LARGEST_LOG_GAIN
+
+# Training trades a faint pattern in a clear sky for robustness. The ceiling takes that trade back.
+_FLAT_CEILING, _FLAT_TEXTURE, _CEILING_SLOPE = 0.55, 0.1, 2.0
+_PLANE_CEILINGS = np.array([1, 1.6, 1.6], np.float32)
+
+
+class Mask(NamedTuple):
+    """Each plane's learned gain for each block of a picture, and the most that it may become there."""
+
+    gains: np.ndarray
+    ceilings: np.ndarray
+    size: tuple[int, int]  # The picture's width and height.
+
+    def at(self, strength: float | np.ndarray) -> np.ndarray:
+        """The gains (H, W, 3) for one strength, or for one in each plane."""
+        return cv2.resize(np.minimum(self.gains * np.float32(strength), self.ceilings), self.size)
 
 
 class Painter:
@@ -23,13 +41,15 @@ class Painter:
     def _dense(self, name: str, features: np.ndarray) -> np.ndarray:
         return features @ self._weights[name]["kernel"] + self._weights[name]["bias"]
 
-    def gains(self, image: np.ndarray) -> np.ndarray:
-        """The mask (H, W, 3) of a uint8 RGB picture at the mark's scale."""
+    def mask(self, image: np.ndarray) -> Mask:
+        """The mask of a uint8 RGB picture at the mark's scale."""
         features = mask_features(image)
         log_gains = self._dense("log_gains", np.maximum(self._dense("hidden", features), 0))
         gains = np.exp(LARGEST_LOG_GAIN * np.tanh(log_gains / LARGEST_LOG_GAIN))
         gains[..., 1:] *= features[0, 0, -1]  # A grey picture stays grey.
-        return cv2.resize(gains, image.shape[1::-1])
+        texture = cv2.blur(features[..., 4], (3, 3)) + 2
+        ceiling = _FLAT_CEILING + _CEILING_SLOPE * np.maximum(texture - _FLAT_TEXTURE, 0)
+        return Mask(gains, ceiling[..., None] * _PLANE_CEILINGS, (image.shape[1], image.shape[0]))
 
     def limited(self, planes: np.ndarray) -> np.ndarray:
         """The pattern with its peaks cut."""
@@ -37,6 +57,6 @@ class Painter:
         squared = cv2.transform(cv2.multiply(loudness, loudness), np.ones((1, 3)))
         return cv2.multiply(planes, cv2.cvtColor(1 / np.sqrt(np.sqrt(1 + squared**2)), cv2.COLOR_GRAY2RGB))
 
-    def coloured(self, planes: np.ndarray, strength: float | np.ndarray) -> np.ndarray:
-        """The RGB residual (H, W, 3), in levels. `strength` is one factor, or one for each plane."""
-        return cv2.transform(planes, self._model.scanner.palette.T * strength)
+    def coloured(self, planes: np.ndarray) -> np.ndarray:
+        """The RGB residual (H, W, 3), in levels."""
+        return cv2.transform(planes, self._model.scanner.palette.T)

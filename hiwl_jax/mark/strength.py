@@ -20,8 +20,8 @@ from watermark_common.threads import thread_map
 MARGIN = 2.5  # Decibels.
 THUMBNAIL_SIDE, THUMBNAIL_QUALITY, WEBP_QUALITY = 320, 85, 60
 _LEAST_THUMBNAIL_AREA = 40_000  # A panorama's thumbnail would be too small for any mark.
-_WEAKEST, _STRONGEST = 0.6, 1.6  # Relative to `usual_strength`.
-_LOWEST_PSNR = 43.0
+_WEAKEST, _STRONGEST = 0.6, 2.2  # Relative to `usual_strength`.
+_LOWEST_PSNR = 44.0
 _DECIBELS_PER_DOUBLING = 7.0  # More than 6, since a codec rounds a faint mark away.
 _TRIALS, _TOLERANCE = 2, 0.85  # Turning a mark down further than this is tried again, as it may vanish in the rounding.
 

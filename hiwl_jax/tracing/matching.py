@@ -70,7 +70,7 @@ def _log_tails(bond_sums: np.ndarray, bond_variance: float, codes: np.ndarray, s
 def log_p_values(cover: Cover, registered: Registered, payloads: Sequence[Payload]) -> np.ndarray:
     """The natural log of each payload's p-value, before any correction for their number."""
     layout, template = cover.layout, cover.layout.template
-    cells = _in_cells(cover, plane_evidence(cover.small, registered, layout.scanner.palette) * cover.gains)
+    cells = _in_cells(cover, plane_evidence(cover.small, registered, layout.scanner.palette) * cover.mask.at(1))
     chips = _folded(bond.shaped(cells, layout.scanner.kernels) * cover.hidden_values[..., None], cover.box, bond.TORUS)
     scores = np.einsum("nhwc,hwc->cn", template.carriers[: template.bits], _folded(cells, cover.box, CELLS))
 

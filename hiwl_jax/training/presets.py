@@ -44,7 +44,14 @@ PRESETS = {
     "photo-finish": Preset(
         dataclasses.replace(_PHOTO_NETWORK, wide_width=48),
         dataclasses.replace(
-            _PHOTO_TRAINING, seed=1, stage1_steps=0, stage2_steps=2000, wide_only=True, visibility_weight=0.0
+            _PHOTO_TRAINING,
+            seed=1,
+            stage1_steps=0,
+            stage2_steps=1400,
+            distortions="thumbnail:6, greyscale:2, webp:3, hard_jpeg:2, fine_jpeg:1, none:1, soft_focus:1",
+            wide_only=True,
+            learning_rate=6e-3,
+            visibility_weight=0.0,
         ),
     ),
     # The model of mark format 1.

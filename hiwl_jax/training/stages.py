@@ -1,4 +1,8 @@
-"""One pure training step for both stages and both architectures, and its compiled forms."""
+"""HiWL's two stages of training (Eq. 6 to 9), as one pure step for every architecture.
+
+In stage 1 the encoder sees the cover that it marks. In stage 2 it sees another image, so it learns a residual that fits
+any cover. Only the batch tells the two apart.
+"""
 
 import functools
 from collections.abc import Sequence

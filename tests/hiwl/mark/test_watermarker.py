@@ -159,4 +159,8 @@ def test_the_host_paints_what_the_network_was_trained_to(photo, grey):
     signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (1, model.config.bits))
     expected = 255 * network.masked(network.residual(cover[None], signs), mask_features(cover)[None])[0]
     planes = np.asarray(cells_to_pixels(np.tensordot(signs, model.scanner.carriers, 1), 128, 128))[0]
-    np.testing.assert_allclose(painter.coloured(painter.limited(planes) * painter.gains(cover), 1), expected, atol=2e-3)
+    np.testing.assert_allclose(
+        painter.coloured(painter.limited(planes) * painter.mask(cover)._replace(ceilings=np.inf).at(1)),
+        expected,
+        atol=2e-3,
+    )
