@@ -80,12 +80,12 @@ def pages_of(image: Readable) -> list[Frame]:
     return frames[:1] if is_animation(frames) else frames
 
 
-def views_of(image: Readable, zoom: float) -> Iterator[Frame]:
+def views_of(image: Readable, zoom: float | None) -> Iterator[Frame]:
     """The frames to read: every page of a file, or some of an animation's. A JPEG is decoded no larger than `zoom` needs."""
     if isinstance(image, Image.Image):
         yield as_frame(image) if image.mode in _PILLOW_MODES else Frame(to_rgb(image), "RGB")
     elif is_file(image):
         _, header = formats.inspect(data := bytes(image))
-        yield from formats.views(data, needed_scale(header.height, header.width, zoom))
+        yield from formats.views(data, needed_scale(header.height, header.width, zoom) if zoom else 1)
     else:
         yield as_frame(np.asarray(image))

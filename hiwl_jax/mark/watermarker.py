@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -299,7 +298,7 @@ class Watermarker:
         covers = (
             Cover(*writer, page, serial) for page, serial in zip(pages, serials or [None] * len(pages), strict=True)
         )
-        return trace(list(views_of(suspect, math.inf)), covers, candidates, originals * len(pages), significance)
+        return trace(list(views_of(suspect, None)), covers, candidates, originals * len(pages), significance)
 
     def _readings(self, frames: Iterable[Frame], keys: Keys | None, stages: Sequence[Stage]) -> Iterator[Reading]:
         if keys is not None and (isinstance(keys, bytes | str) or not 0 < len(keys) <= MOST_KEYS):

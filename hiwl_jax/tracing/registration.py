@@ -13,6 +13,7 @@ _ORIGINAL_AREA, _SUSPECT_AREA, _PAGE_AREA = 400_000, 700_000, 4_000_000  # Pixel
 _MOST_FEATURES = 2500
 _DISTINCT_RATIO = 0.8  # Lowe's test.
 _FEWEST_INLIERS, _PLENTY_OF_INLIERS = 8, 30
+_DECISIVE_SHARE = 0.25
 _LEAST_LIKENESS = 0.3
 
 # SIFT's 4 x 4 x 8 histogram, as it is for the same spot when mirrored, as a negative, and both.
@@ -43,7 +44,7 @@ def find_features(image: np.ndarray, area: int = _ORIGINAL_AREA) -> Features:
     grey, to_small = coordinates.resized(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), factor)
     stretched = cv2.normalize(grey, np.empty_like(grey), 0, 255, cv2.NORM_MINMAX)
     keypoints, descriptors = cv2.SIFT.create(_MOST_FEATURES, contrastThreshold=0.008).detectAndCompute(stretched, None)
-    if descriptors is None:
+    if not keypoints:
         return Features(np.empty((0, 2)), np.empty((0, 128), np.float32), 1 / factor)
     points = coordinates.moved(np.array([each.pt for each in keypoints]) - 0.25, np.linalg.inv(to_small))
     return Features(points, np.sqrt(descriptors / (descriptors.sum(1, keepdims=True) + 1e-6)), 1 / factor)
@@ -63,8 +64,8 @@ def _homography(original: Features, suspect: Features) -> tuple[int, np.ndarray 
             matrix, inliers = cv2.findHomography(*pairs, cv2.RANSAC, 3 * suspect.spacing, maxIters=5000)
             if matrix is not None and (count := int(inliers.sum())) >= max(best[0], _FEWEST_INLIERS):
                 best = count, matrix
-        if best[0] >= _PLENTY_OF_INLIERS:
-            break
+        if best[0] >= max(_PLENTY_OF_INLIERS, _DECISIVE_SHARE * len(suspect.points)):
+            break  # Fewer may be the other half of a symmetric picture.
     return best
 
 

@@ -70,7 +70,7 @@ PRESETS = {
         ),
         TrainingConfig(
             stage1_steps=300,
-            stage2_steps=1300,
+            stage2_steps=1700,
             group_size=4,
             distortions="turn+hard_jpeg:4, turn_and_shrink+light_jpeg:3, greyscale:3, greyscale+turn+light_jpeg:1, "
             "none:1, gaussian_noise:1, hue+resize:0.5, gaussian_filter:0.7",
