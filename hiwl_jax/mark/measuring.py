@@ -148,7 +148,7 @@ def measure(layout: Layout, attempt: Attempt, message: Message) -> Finding:
     scale = period_and_anisotropy(
         CELLS * coordinates.local_linear(to_scene, cells) @ np.linalg.inv(layout.basis(*image.shape[:2]))
     )[0]
-    if scene.in_page or scale > 1 - _UNCROPPED:  # Then the scene is one picture or a part of one.
+    if scene.in_page or scale > scene.shrinkage - _UNCROPPED:  # Then the scene is one picture or a part of one.
         extent = in_picture(candidate, None)
     sides = CELLS * coordinates.local_linear(scene.to_picture @ to_scene, cells)
     return Finding(message, margin_of(candidate.fit.scores, signs), sides, region, extent, scene.in_page, tested)

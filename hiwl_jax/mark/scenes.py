@@ -5,12 +5,13 @@ after straightening. Scenes, their views and their lattices are made when first 
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from hiwl_jax.mark.layout import CELLS, TILE, Layout, tile_period
+from hiwl_jax.mark.layout import CELLS, LEAST_TILED_AREA, TILE, Layout, tile_period
 from hiwl_jax.search import coordinates, perspective
 from hiwl_jax.search.driver import Pass, Proposal, Search, distinct
 from hiwl_jax.search.lattice import Lattice
@@ -25,6 +26,7 @@ LARGEST_ZOOM = 2.4
 _LARGEST_ENLARGEMENT = 1.35  # An inset that needs more is too small to read.
 _LEAST_SCORE, _LEAST_SCORE_OF_KNOWN_SHAPE = 6.5, 3.6
 _SHARP_SCORE = 16.0
+_SMALLEST_SHRINKAGE = 0.4
 _STRAIGHTENED_AREA = 37 * TILE**2
 
 
@@ -34,16 +36,28 @@ def needed_scale(height: int, width: int, zoom: float = LARGEST_ZOOM) -> float:
 
 
 class Scene(Search):
-    """The search of one scene. `to_picture` takes its pixels to those of the whole input."""
+    """The search of one scene. `to_picture` takes its pixels to those of the whole input.
 
-    def __init__(self, scanner: Scanner, image: np.ndarray, to_picture: np.ndarray, in_page: bool = False) -> None:
-        super().__init__(scanner, image, needed_scale(image.shape[0], image.shape[1], zoom=1))
-        self.to_picture, self.in_page = to_picture, in_page
+    `shrinkage` is the size of its tiles, relative to those that marking gives a picture of its size.
+    """
+
+    def __init__(
+        self, scanner: Scanner, image: np.ndarray, to_picture: np.ndarray, in_page: bool = False, shrinkage: float = 1
+    ) -> None:
+        super().__init__(scanner, image, needed_scale(image.shape[0], image.shape[1], zoom=1) / shrinkage)
+        self.to_picture, self.in_page, self.shrinkage = to_picture, in_page, shrinkage
+
+    def and_as_thumbnail(self) -> list["Scene"]:
+        """A small picture gets few tiles when it is marked, but a thumbnail keeps all those of its original."""
+        shrinkage = math.sqrt(self.image[..., 0].size / LEAST_TILED_AREA)
+        if not _SMALLEST_SHRINKAGE < shrinkage < 1:
+            return [self]
+        return [self, Scene(self.scanner, self.image, self.to_picture, self.in_page, shrinkage)]
 
     def as_marked(self, layout: Layout) -> list[Proposal]:
         """The lattice that a key gives a picture of this size, which survives resizing and quarter turns; then mirrored."""
         view = self.view(1)
-        to_view, basis = np.linalg.inv(view.to_image)[:2, :2], layout.basis(*self.image.shape[:2])
+        to_view, basis = np.linalg.inv(view.to_image)[:2, :2], self.shrinkage * layout.basis(*self.image.shape[:2])
         lattices = (Lattice(np.inf, to_view @ np.diag([sign, 1]) @ basis) for sign in (1, -1))
         return [Proposal(view, coordinates.whole(view.evidence), lattice) for lattice in lattices]
 
@@ -72,15 +86,16 @@ class Scenes:
 
     def __init__(self, scanner: Scanner, image: np.ndarray) -> None:
         self._scanner, self._image = scanner, image
-        self._whole = Scene(scanner, image, np.eye(3))
+        self._whole, *self._thumbnail = Scene(scanner, image, np.eye(3)).and_as_thumbnail()
         self._tilted: dict[int, list[Proposal]] = {}
 
     @functools.cached_property
     def _in_page(self) -> list[Scene]:
-        return [
+        scenes = (
             Scene(self._scanner, self._image[top:bottom, left:right], coordinates.translation(left, top), in_page=True)
             for left, top, right, bottom in picture_regions(self._image)
-        ]
+        )
+        return [each for scene in scenes for each in scene.and_as_thumbnail()]
 
     @functools.cached_property
     def _straightened(self) -> list[Scene]:
@@ -90,10 +105,14 @@ class Scenes:
         ]
 
     def unedited(self, layout: Layout) -> list[Prospect]:
-        return [Prospect(self._whole, iter(self._whole.as_marked(layout)))]
+        def proposals(scene: Scene) -> Iterator[Proposal]:  # Lazy, since the first scene usually settles it.
+            yield from scene.as_marked(layout)
+
+        return [Prospect(scene, proposals(scene)) for scene in (self._whole, *self._thumbnail)]
 
     def turned_or_cropped(self, layout: Layout) -> list[Prospect]:
-        return [Prospect(self._whole, self._whole.likely(layout, _UNCROPPED, _CROPPED, _CROPPED_HARD))]
+        whole = Prospect(self._whole, self._whole.likely(layout, _UNCROPPED, _CROPPED, _CROPPED_HARD))
+        return [whole, *(Prospect(scene, scene.likely(layout, _UNCROPPED)) for scene in self._thumbnail)]
 
     def in_a_page(self, layout: Layout) -> list[Prospect]:
         def proposals(scene: Scene) -> Iterator[Proposal]:
