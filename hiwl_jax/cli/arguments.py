@@ -24,9 +24,23 @@ def _add_embed(embed: argparse.ArgumentParser) -> None:
     payload.add_argument("--text", help="up to 16 bytes of UTF-8")
     payload.add_argument("--id", metavar="UUID_OR_HEX", help="a UUID, or up to 32 hex digits")
     payload.add_argument("--manifest", type=Path, metavar="CSV", help="rows of file, text or id, and perhaps output")
+    payload.add_argument("--recipients", type=Path, metavar="FILE", help="a list of names, each of which gets copies")
     embed.add_argument("--format", type=str.lower, choices=_FORMATS, help="convert; by default each keeps its own")
     embed.add_argument("--no-verify", action="store_true", help="do not read the saved file back")
     embed.add_argument("--drop-extras", action="store_true", help="leave out videos, layers and HEIC depth maps")
+
+
+def _add_trace(trace: argparse.ArgumentParser) -> None:
+    trace.add_argument("inputs", type=Path, nargs="+", metavar="SUSPECT", help="leaked pictures, or folders of them")
+    where = "your unmarked pictures, and any copies that you kept; may be repeated"
+    trace.add_argument("--originals", type=Path, action="append", required=True, metavar="FOLDER", help=where)
+    among = trace.add_mutually_exclusive_group(required=True)
+    among.add_argument("--text", help="one text, or one recipient's name, to test")
+    among.add_argument("--id", metavar="UUID_OR_HEX", help="one ID to test")
+    among.add_argument("--recipients", type=Path, metavar="FILE", help="the list of names that embed was given")
+    among.add_argument("--manifest", type=Path, metavar="CSV", help="the record that embed wrote, or its manifest")
+    trace.add_argument("--json", action="store_true", help="print a line of JSON for each suspect")
+    trace.add_argument("--report", type=Path, metavar="HTML", help="also write a page to send to a lawyer or platform")
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -38,6 +52,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     _add_embed(embed := add("embed", "Mark pictures, and check that each saved file reads back."))
     read = add("read", "Read marks. Exits 0 if all were found, 1 if some were not, and 2 on an error.")
+    _add_trace(trace := add("trace", "Name who leaked. Exits 0 if all suspects name someone, 1 if not, 2 on an error."))
     add("keygen", "Write a new secret key.").add_argument("file", type=Path, metavar="FILE")
     stress = add("stress", "Mark a picture, apply everyday edits, and show what survives.")
     add("train", "Train a model. Run the same command again to resume.").add_arguments_from("hiwl_jax.cli.train")
@@ -47,12 +62,13 @@ def make_parser() -> argparse.ArgumentParser:
     read.add_argument("--csv", type=Path, metavar="FILE", help="also write a table for a spreadsheet")
     stress.add_argument("input", type=Path, metavar="INPUT")
     stress.add_argument("--output", type=Path, metavar="PNG", help="the contact sheet (default: NAME-stress.png)")
-    for command in (embed, read):
+    for command in (embed, read, trace):
         command.add_argument("--threads", type=int, default=0, metavar="N", help="files at a time (default: all cores)")
     for command in (embed, stress):
         command.add_argument("--strength", type=float, default=1.0, metavar="X", help="scales the mark (default 1)")
-    for command in (embed, read, stress):
-        purpose = "a key to try; may be repeated" if command is read else "without a key, the mark is public"
+    purposes = {read: "a key to try; may be repeated", trace: "the key that marked the copies"}
+    for command in (embed, read, trace, stress):
+        purpose = purposes.get(command, "without a key, the mark is public")
         command.add_argument("--key", type=Path, action="append", default=[], metavar="FILE", help=purpose)
         command.add_argument("--model", default=_SHIPPED_MODEL, metavar="FOLDER", help="a checkpoint that you trained")
         command.add_argument("--overwrite", action="store_true", help="replace earlier outputs, never keys or inputs")

@@ -13,6 +13,8 @@ from hiwl_jax.files import jobs
 from hiwl_jax.files.batches import Outcome, mark_copy, mark_in_place
 from hiwl_jax.files.manifests import read_manifest
 from hiwl_jax.files.receipts import Receipts
+from hiwl_jax.files.recipients import plan_copies, read_recipients
+from hiwl_jax.files.record import Recorder
 from hiwl_jax.mark.inputs import check_strength
 from hiwl_jax.mark.payload import parse_identifier
 from hiwl_jax.mark.watermarker import Watermarker
@@ -47,6 +49,20 @@ def _plan(options: argparse.Namespace, found: jobs.Found, output: Path | None, f
     return jobs.check_copies(planned, [*options.key, options.manifest, model_folder(options)])
 
 
+def _plan_for_recipients(
+    options: argparse.Namespace, found: jobs.Found, output: Path | None, format: str | None
+) -> tuple[list[jobs.Job], Recorder]:
+    if not options.key:
+        raise ValueError("--recipients needs a --key: anyone can write a public mark, so it names nobody.")
+    if output is None or jobs.names_a_file(options.output, []):
+        raise ValueError("--recipients makes a copy for each name, so it needs --output with a folder.")
+    names = read_recipients(options.recipients)
+    planned = plan_copies(found, output, names, format)
+    return jobs.check_copies(planned, [*options.key, options.recipients, model_folder(options)]), Recorder(
+        output, names
+    )
+
+
 def _worker(options: argparse.Namespace, format: str | None) -> Callable[[jobs.Job], Outcome]:
     marker = marker_from(options)
     shared = {"strength": options.strength, "verify": not options.no_verify, "drop_extras": options.drop_extras}
@@ -63,15 +79,22 @@ def embed(options: argparse.Namespace) -> int:
     output = None if options.in_place else local_path(options.output)
     found = jobs.find_pictures(options.inputs, skipped=output)
     format = options.format and formats.EXTENSIONS[f".{options.format}"]
-    planned = _plan(options, found, output, format)
+    if options.recipients:
+        planned, recorder = _plan_for_recipients(options, found, output, format)
+    else:
+        planned, recorder = _plan(options, found, output, format), None
     counts = collections.Counter({"marked": 0, "already done": 0, "left as it was": 0, "failed": 0})
     for job, outcome, problem in outcomes(_worker(options, format), planned, options.threads):
         counts["failed" if problem else outcome.status] += 1
         if problem:
             say(f"error: {job.source}: {problem}", error=True)
             continue
+        if recorder:
+            recorder.add(job, outcome.serials)
         notes = [] if outcome.status == "marked" else [outcome.status]
         notes += [] if options.key else ["public: anyone can read or forge it"]
         say(f"{job.source} -> {job.target}" + "".join(f" ({note})" for note in (*notes, *outcome.notes)))
+    if recorder and recorder.path.exists():
+        say(f"The record of these copies is {recorder.path}. Keep it, and do not send it.")
     summarise(counts, found.others)
     return ERROR if counts["failed"] else 0

@@ -13,6 +13,7 @@ from hiwl_jax.cli.readings import COLUMNS, as_record, as_row, as_sentence
 from hiwl_jax.files.jobs import find_pictures
 from hiwl_jax.files.manifests import is_manifest
 from hiwl_jax.files.opening import opened
+from hiwl_jax.files.record import is_record
 from hiwl_jax.mark.watermarker import Watermarker
 from watermark_common.cli.terminal import ERROR, NOT_FOUND, PIPE_CLOSED, say
 from watermark_common.io.files import refuse_existing
@@ -26,7 +27,7 @@ def _check_table_name(options: argparse.Namespace, pictures: list[Path]) -> None
     refuse_irreplaceable(options.csv)
     if options.csv.suffix.lower() in formats.EXTENSIONS:
         raise ValueError(f"--csv {options.csv} is named like a picture; expected the name of a table.")
-    if is_manifest(options.csv):
+    if is_manifest(options.csv) or is_record(options.csv):
         raise FileExistsError(f"{options.csv} is a manifest, and a manifest is never replaced. Choose another output.")
     refuse_existing(options.csv, options.overwrite)
 

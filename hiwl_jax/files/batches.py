@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
 
     status: Literal["marked", "already done", "left as it was"]
     notes: tuple[str, ...] = ()
+    serials: tuple[bytes, ...] = ()  # Those that a copy carries.
 
 
 def _format_for(source: Path, target: Path) -> str | None:
@@ -46,7 +47,7 @@ def _payload(job: Job) -> Payload:
 
 def _outcome(marked: MarkedFile, strength: float) -> Outcome:
     raised = (f"strength raised to {marked.strength:g}",) if marked.strength != strength else ()
-    return Outcome("marked", (*marked.notes, *raised))
+    return Outcome("marked", (*marked.notes, *raised), marked.serials)
 
 
 def _holds(path: Path, data: bytes) -> bool:
@@ -73,7 +74,7 @@ def mark_copy(
     with opened(source, format) as data:  # The memory stays reserved until the copy is written.
         marked = marker.embed_file(data, payload, strength, format=format, **options)
         if _holds(target, marked.data):
-            return Outcome("already done")
+            return Outcome("already done", serials=marked.serials)
         if overwrite and target in folders and not _carries_a_mark(marker, target):
             raise ValueError(
                 f"{target} lies among the inputs and has no mark under this key, so it may be an original. "
@@ -83,7 +84,7 @@ def mark_copy(
             _save(source, target, marked.data, overwrite)
         except FileExistsError:
             if _holds(target, marked.data):  # Another run has just written it.
-                return Outcome("already done")
+                return Outcome("already done", serials=marked.serials)
             raise
     return _outcome(marked, strength)
 

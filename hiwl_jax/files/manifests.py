@@ -96,6 +96,17 @@ def _payload(row: dict[str, str]) -> Payload:
     return payload
 
 
+def manifest_payloads(manifest: Path) -> list[Payload]:
+    """The payload of each row, wherever its picture is now."""
+    payloads = []
+    for line, row in read_table(manifest, _REQUIRED, _OPTIONAL):
+        try:
+            payloads.append(_payload(row))
+        except ValueError as error:
+            raise ValueError(f"{manifest}, line {line}: {error}") from None
+    return payloads
+
+
 def _target(cell: str, picture: Picture, output: Path | None, format: str | None) -> Path:
     if output is None:
         if cell:
