@@ -16,7 +16,7 @@ from hiwl_jax.networks.base import Params
 from hiwl_jax.pixels import as_images, describe
 from hiwl_jax.search.detection import Detection, detect
 from hiwl_jax.search.scanner import Scanner, SpectralScanner, TiledScanner
-from hiwl_jax.shipped import shipped_names, shipped_params, shipped_settings
+from hiwl_jax.shipped import shipped_folder, shipped_names, shipped_params, stored_settings
 from watermark_common.batching import in_batches
 from watermark_common.io.files import local_path
 from watermark_common.threads import thread_map
@@ -130,14 +130,10 @@ def checkpoint_settings(config: NetworkConfig) -> dict[str, Any]:
 
 def read_config(name: str | os.PathLike[str]) -> NetworkConfig:
     """A model's settings, without its weights. It takes what `load` takes."""
-    if name in (shipped := shipped_names()):
-        return NetworkConfig(**shipped_settings(str(name))["network"])
-
-    from watermark_common.training import checkpoints  # Orbax is slow to import.
-
-    if not (folder := local_path(name)).is_dir():
+    shipped = shipped_names()
+    if not (folder := shipped_folder(str(name)) if name in shipped else local_path(name)).is_dir():
         raise FileNotFoundError(f"Got {str(name)!r}; expected a checkpoint folder or one of: {', '.join(shipped)}.")
-    settings = checkpoints.restore_settings(folder)
+    settings = stored_settings(folder)
     found = settings.get("format"), settings.get("version")
     if found != (_FORMAT, _VERSION):
         raise ValueError(
@@ -160,7 +156,7 @@ def load(name: str | os.PathLike[str] = "hiwl-128") -> Model:
     if name in shipped_names():  # The tests check these, so the checks below need not slow every start.
         return Model(config, shipped_params(str(name)))
 
-    from watermark_common.training import checkpoints
+    from watermark_common.training import checkpoints  # Orbax is slow to import.
 
     folder = local_path(name)
     params = checkpoints.restore_tree(folder, "params")

@@ -18,8 +18,21 @@ def shipped_names() -> list[str]:
     return sorted(path.name for path in _FOLDER.iterdir() if path.is_dir())
 
 
-def shipped_settings(name: str) -> dict[str, Any]:
-    return json.loads((_FOLDER / name / "0/settings/metadata").read_bytes())
+def shipped_folder(name: str) -> Path:
+    return _FOLDER / name
+
+
+def stored_settings(folder: Path) -> dict[str, Any]:
+    """The settings of any checkpoint's latest step. Orbax would start JAX to read them, which must wait for a fork."""
+    steps = [int(path.name) for path in folder.iterdir() if path.name.isdecimal() and path.is_dir()]
+    if not steps:
+        raise FileNotFoundError(f"{folder} holds no checkpoint; expected a folder with numbered steps inside.")
+    try:
+        return dict(json.loads((folder / f"{max(steps)}/settings/metadata").read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise ValueError(
+            f"Step {max(steps)} in {folder} has no readable 'settings'; expected a whole checkpoint."
+        ) from error
 
 
 def shipped_params(name: str) -> dict[str, Any]:

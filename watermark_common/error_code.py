@@ -57,7 +57,7 @@ def guesses(scores: np.ndarray, count: int) -> Iterator[np.ndarray]:
 
 
 def log_moments(scores: np.ndarray, tilts: np.ndarray) -> np.ndarray:
-    """For each tilt t, the log of the mean of exp(t * scores @ codeword) over all codewords, by the forward algorithm."""
+    """For each tilt t, log E[exp(t * scores @ codeword)] over all codewords, by the forward algorithm."""
     pairs = scores.reshape(-1, 2) @ _SIGNS.T.astype(float)
     totals = np.full((len(tilts), _STATES), -np.inf)
     totals[:, 0] = 0

@@ -2,7 +2,8 @@
 
 The *sketch* says, for every 4 x 4 cells of the mark, whether the picture is brighter there than round about. Each cell
 carries a *chip* in each plane: a keyed sign, times one sketch value at a secret offset. On another picture the hidden
-sketch no longer matches the visible one, and without the key the chips cannot be refitted. docs/format.md has the details.
+sketch no longer matches the visible one, and without the key the chips cannot be refitted.
+docs/format.md has the details.
 """
 
 from typing import NamedTuple
@@ -88,6 +89,11 @@ def shifted(box: Box, shift: tuple[int, int]) -> Box:
     return box[0] + shift[0], box[1] + shift[1], box[2] + shift[0], box[3] + shift[1]
 
 
+def to_samples(box: Box) -> np.ndarray:
+    """From the mark's cells to the samples of a box's sketch."""
+    return coordinates.scaling(1 / STEP, 1 / STEP) @ coordinates.translation(-box[0], -box[1])
+
+
 def sketch(image: np.ndarray, to_image: np.ndarray, box: Box, region: np.ndarray | None = None) -> np.ndarray:
     """Band-pass brightness over its local contrast, from -1 to 1, for every STEP cells of a box of the mark.
 
@@ -113,9 +119,10 @@ def sketch(image: np.ndarray, to_image: np.ndarray, box: Box, region: np.ndarray
     return np.clip(1.3 * band / np.sqrt(local_mean(band**2, seen, _CONTRAST_BLUR / STEP) + floor), -1, 1)
 
 
-def has_structure(sketched: np.ndarray) -> bool:
-    """Whether a picture with this sketch can be bound. A plain colour or a gradient cannot."""
-    return bool(np.sum(sketched**2) > _LEAST_STRUCTURE * np.count_nonzero(sketched))
+def has_structure(sketched: np.ndarray, corners: np.ndarray) -> bool:
+    """Whether a picture with this sketch and these corners can be bound. A plain colour or a gradient cannot."""
+    interior = cv2.erode(coordinates.filled(corners, sketched.shape), np.ones((5, 5)), borderValue=(0,))
+    return bool(np.sum(sketched**2 * interior) > _LEAST_STRUCTURE * interior.sum())  # Even a gradient ends in an edge.
 
 
 def hidden_values(sketched: np.ndarray, wiring: Wiring) -> np.ndarray:

@@ -80,7 +80,9 @@ class Cover:
         """False for a picture with no structure, or one whose structure depends on the background behind it."""
         others = (bond.sketch(each, self.to_small, self.box) for each in self._on_black)
         alike = (np.sum(each * self.sketch) > _LEAST_SKETCH_LIKENESS * np.sum(each**2) for each in others)
-        return bond.has_structure(self.sketch) and all(alike)
+        to_sketch = bond.to_samples(self.box) @ np.linalg.inv(self.to_small)
+        corners = coordinates.outline(coordinates.whole(self.small), to_sketch)
+        return bond.has_structure(self.sketch, corners) and all(alike)
 
     @functools.cached_property
     def hidden_values(self) -> np.ndarray:

@@ -100,7 +100,7 @@ def _bond_and_region(
     visible = bond.sketch(image, view.to_image @ placement, box, in_cells)
     tested = bond.check(layout.key, message, chips, visible, box, in_cells.mean(0))
 
-    to_samples = coordinates.scaling(1 / bond.STEP, 1 / bond.STEP) @ coordinates.translation(-box[0], -box[1])
+    to_samples = bond.to_samples(box)
     from_coarse = coordinates.scaling(bond.STEP, bond.STEP)
     height, width, _ = view.evidence.shape
     coarse, transform = (

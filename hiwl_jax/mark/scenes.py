@@ -55,7 +55,7 @@ class Scene(Search):
         return [self, Scene(self.scanner, self.image, self.to_picture, self.in_page, shrinkage)]
 
     def as_marked(self, layout: Layout) -> list[Proposal]:
-        """The lattice that a key gives a picture of this size, which survives resizing and quarter turns; then mirrored."""
+        """A key's lattice for a picture of this size, and its mirror image. Resizing and quarter turns keep it."""
         view = self.view(1)
         to_view, basis = np.linalg.inv(view.to_image)[:2, :2], self.shrinkage * layout.basis(*self.image.shape[:2])
         lattices = (Lattice(np.inf, to_view @ np.diag([sign, 1]) @ basis) for sign in (1, -1))

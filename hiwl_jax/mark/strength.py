@@ -20,10 +20,11 @@ from watermark_common.threads import thread_map
 MARGIN = 2.5  # Decibels.
 THUMBNAIL_SIDE, THUMBNAIL_QUALITY, WEBP_QUALITY = 320, 85, 60
 _LEAST_THUMBNAIL_AREA = 40_000  # A panorama's thumbnail would be too small for any mark.
-_WEAKEST, _STRONGEST = 0.6, 2.2  # Relative to `usual_strength`.
+_WEAKEST, _STRONGEST = 0.6, 3.6  # Relative to `usual_strength`.
 _LOWEST_PSNR = 44.0
 _DECIBELS_PER_DOUBLING = 7.0  # More than 6, since a codec rounds a faint mark away.
-_TRIALS, _TOLERANCE = 2, 0.85  # Turning a mark down further than this is tried again, as it may vanish in the rounding.
+_TRIALS = 2
+_TRUSTED_CHANGE = 0.8, 1.5  # A fainter mark may vanish in the rounding, and a stronger one meet the mask's ceiling.
 
 
 def _as_thumbnail(image: np.ndarray) -> np.ndarray:
@@ -48,9 +49,14 @@ def _margin(cover: Cover, signs: np.ndarray, marked: np.ndarray, edit: Callable[
     return margin_of(cover.layout.template.fit(evidence, coordinates.PIXELS_TO_CELLS @ cover.to_small).scores, signs)
 
 
+def _is_unsure(tried: float, needed: float) -> bool:
+    """Whether a need is too far from the strength that was tried to be taken on trust."""
+    return _WEAKEST < needed < _STRONGEST and not _TRUSTED_CHANGE[0] < needed / tried < _TRUSTED_CHANGE[1]
+
+
 def usual_strength(cover: Cover) -> float:
     """The strength without a trial: the model's own, or more for a picture with room for only a few tiles."""
-    return max(LEAST_TILED_AREA / cover.frame.pixels[..., 0].size, 1) ** 0.35
+    return max(LEAST_TILED_AREA / cover.frame.pixels[..., 0].size, 1) ** 0.26
 
 
 def fitted_strengths(cover: Cover, message: Message) -> np.ndarray:
@@ -72,7 +78,7 @@ def fitted_strengths(cover: Cover, message: Message) -> np.ndarray:
         )
         strengths = usual * np.array([needs.max(), needs[1], needs[1]])
         residual = cover.residual(message, strengths)
-        undecided = [each for each in undecided if before[each] * _TOLERANCE > needs[each] > _WEAKEST]
+        undecided = [each for each in undecided if _is_unsure(before[each], needs[each])]
         if not undecided:
             break
     loudest = usual * 255 / 10 ** (_LOWEST_PSNR / 20)

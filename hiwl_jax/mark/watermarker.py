@@ -39,7 +39,7 @@ Picture = TypeVar("Picture", np.ndarray, Image.Image, bytes)
 Saved = TypeVar("Saved")
 Keys = Sequence[bytes | None]
 UNBOUND = "its mark is not bound to it, so the mark could be copied onto another picture"
-_STRENGTH_STEPS = 1, 1.4, 2, 2.8
+_STRENGTH_STEPS = 1, 1.4, 2, 2.8, 4
 _UNEDITED_ZOOM = 1.2  # The scale of an unedited mark under any key.
 _EARLIER_MARK_STAGES = Scenes.turned_or_cropped, Scenes.in_a_page
 _FRAMES_CHECKED = 3  # Of an animation.
@@ -270,7 +270,7 @@ class Watermarker:
             payloads: The payloads of all who were given a copy.
             serials: Those of the true original's pages, if `original` was saved again since. Take them from your own
                 records or from a copy that you kept, and never from the suspect.
-            originals: How many pictures this one was chosen from. P-values are corrected for that, and for the payloads.
+            originals: How many pictures this one was chosen from. P-values allow for that, and for the payloads.
             significance: The largest p-value that names anyone.
 
         >>> from skimage import data

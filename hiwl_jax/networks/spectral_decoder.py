@@ -21,7 +21,7 @@ _LARGEST_LOG_TRUST = 6.0
 
 
 def _starting_filters(size: int, spacing: float, count: int) -> jax.Array:
-    """(size, size, count): second derivatives of a Gaussian, in four directions, then in four more at a larger scale."""
+    """(size, size, count): second derivatives of a Gaussian, in four directions, then four more at a larger scale."""
     y, x = (np.mgrid[:size, :size] - (size - 1) / 2) * spacing
     kernels = []
     for index in range(count):

@@ -40,7 +40,7 @@ def _top_sides(grey: np.ndarray) -> list[tuple[float, float, float]]:
 
 
 def outlines(image: np.ndarray) -> list[np.ndarray]:
-    """Likely corners (4, 2), clockwise from the top left, of a four-sided picture that fills most of a uint8 RGB image."""
+    """Likely corners (4, 2), clockwise from the top left, of a picture that fills most of a uint8 RGB image."""
     small, _ = coordinates.resized(image, min(1.0, 2 * _SIDE / min(image.shape[:2])))
     grey = cv2.resize(cv2.cvtColor(small, cv2.COLOR_RGB2GRAY), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     to_image = coordinates.scaling(image.shape[1] / _SIDE, image.shape[0] / _SIDE)

@@ -9,6 +9,7 @@ from hiwl_jax.search.coordinates import Box, outline, repeated, scaling, transla
 
 _MOST_BLOCKS = 24
 _WORTHWHILE_GAIN = 1.1
+_WEAKEST_AGREEMENT = 0.2
 _DAMPING = 0.01
 _LONGEST_STEP = 3.0  # Cells.
 
@@ -62,8 +63,11 @@ def straighten(template: Template, evidence: np.ndarray, fit: Fit, perspective: 
     return placement
 
 
-def _best_rectangle(sums: np.ndarray) -> Box | None:
-    """The blocks whose agreement stands highest above its noise, or None if all of them do nearly as well."""
+def _best_rectangle(sums: np.ndarray, generous: bool = False) -> Box | None:
+    """The blocks whose agreement stands highest above its noise, or None if all of them do nearly as well.
+
+    If `generous`, the rectangle then grows over all that agrees a good part as strongly.
+    """
     totals = np.pad(sums.cumsum(1).cumsum(2), ((0, 0), (1, 0), (1, 0)))
     (tops, bottoms), (lefts, rights) = (np.triu_indices(size, min(3, size - 1)) for size in totals.shape[1:])
     bands = totals[:, bottoms] - totals[:, tops]
@@ -73,6 +77,9 @@ def _best_rectangle(sums: np.ndarray) -> Box | None:
     row, column = np.unravel_index(scores.argmax(), scores.shape)
     if scores[row, column] <= _WORTHWHILE_GAIN * totals[0, -1, -1] / np.sqrt(1.05 * totals[1, -1, -1] + 1e-30):
         return None
+    if generous:
+        scores = agreement - _WEAKEST_AGREEMENT * agreement[row, column] / (energy[row, column] + 1e-30) * energy
+        row, column = np.unravel_index(scores.argmax(), scores.shape)
     return int(lefts[column]), int(tops[row]), int(rights[column]), int(bottoms[row])
 
 
@@ -87,7 +94,7 @@ def marked_region(template: Template, evidence: np.ndarray, fit: Fit) -> np.ndar
 def best_upright_box(agreement: np.ndarray, energy: np.ndarray) -> np.ndarray | None:
     """The corners (4, 2) of the best rectangle in two maps (H, W, C), or None for all of them."""
     sums = _block_means([agreement, energy])
-    best = _best_rectangle(sums)
+    best = _best_rectangle(sums, generous=True)
     return None if best is None else outline(best, _blocks_to_cells(sums, whole(agreement)))
 
 

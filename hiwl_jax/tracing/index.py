@@ -14,7 +14,7 @@ import numpy as np
 from hiwl_jax.search import coordinates
 from hiwl_jax.search.regions import picture_regions
 from hiwl_jax.tracing.fingerprint import distance, fingerprints
-from hiwl_jax.tracing.registration import _VARIANTS, find_features
+from hiwl_jax.tracing.registration import VARIANTS, find_features
 from watermark_common.keys import derive_uniform
 
 FEATURE = np.dtype([("code", "<u8", 2), ("point", "<f2", 2)])  # A point is in shares of the picture's sides.
@@ -52,7 +52,7 @@ def _projection() -> np.ndarray:
     planes = derive_uniform(b"", "hiwl index", 128 * _CODE_BITS).reshape(128, _CODE_BITS) - 0.5
     left, _, right = np.linalg.svd(planes)
     planes = left @ right
-    return (planes - np.mean([planes[variant] for variant in _VARIANTS], 0)).astype(np.float32)
+    return (planes - np.mean([planes[variant] for variant in VARIANTS], 0)).astype(np.float32)
 
 
 def _codes(descriptors: np.ndarray) -> np.ndarray:
@@ -72,7 +72,7 @@ def indexed_features(image: np.ndarray) -> np.ndarray:
 def _query(suspect: np.ndarray, box: coordinates.Box, area: int) -> _Query:
     left, top, right, bottom = box
     found = find_features(suspect[top:bottom, left:right], area)
-    codes = np.array([_codes(np.ascontiguousarray(found.descriptors[:, variant])) for variant in _VARIANTS])
+    codes = np.array([_codes(np.ascontiguousarray(found.descriptors[:, variant])) for variant in VARIANTS])
     return _Query(codes, found.points + np.array([left, top]), found.spacing, coordinates.outline(box, np.eye(3)))
 
 

@@ -19,7 +19,7 @@ _LEAST_LIKENESS = 0.3
 # SIFT's 4 x 4 x 8 histogram, as it is for the same spot when mirrored, as a negative, and both.
 _BINS = np.arange(128).reshape(4, 4, 8)
 _MIRRORED = _BINS[::-1, :, -np.arange(8)]
-_VARIANTS = [each.ravel() for each in (_BINS, _MIRRORED, _BINS[::-1, ::-1], _MIRRORED[::-1, ::-1])]
+VARIANTS = [each.ravel() for each in (_BINS, _MIRRORED, _BINS[::-1, ::-1], _MIRRORED[::-1, ::-1])]
 
 
 class Features(NamedTuple):
@@ -53,7 +53,7 @@ def find_features(image: np.ndarray, area: int = _ORIGINAL_AREA) -> Features:
 def _homography(original: Features, suspect: Features) -> tuple[int, np.ndarray | None]:
     """The number of features that agree on the best homography from the original to the suspect, and that."""
     best: tuple[int, np.ndarray | None] = 0, None
-    for variant in _VARIANTS if min(len(original.points), len(suspect.points)) >= _FEWEST_INLIERS else ():
+    for variant in VARIANTS if min(len(original.points), len(suspect.points)) >= _FEWEST_INLIERS else ():
         likeness = suspect.descriptors[:, variant] @ original.descriptors.T
         rows, nearest = np.arange(len(likeness)), likeness.argmax(1)
         first, likeness[rows, nearest] = likeness[rows, nearest], -1

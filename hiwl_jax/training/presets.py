@@ -21,8 +21,8 @@ _PHOTO_TRAINING = TrainingConfig(
     stage1_steps=300,
     stage2_steps=1300,
     group_size=4,
-    distortions="greyscale:1.5, thumbnail:4.5, small_copy:0.5, hard_jpeg:1.5, fine_jpeg:1.5, webp:2.5, fine_webp:1, none:1, "
-    "faint_noise:0.7, soft_focus:0.8, hue:0.3",
+    distortions="greyscale:1.5, thumbnail:4.5, small_copy:0.5, hard_jpeg:1.5, fine_jpeg:1.5, webp:2.5, "
+    "fine_webp:1, none:1, faint_noise:0.7, soft_focus:0.8, hue:0.3",
     learning_rate=1e-2,
     message_loss="snr",
     mse_weight=27000.0,

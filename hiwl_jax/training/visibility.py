@@ -67,7 +67,7 @@ def sensitivity(eye: Eye, covers: jax.Array) -> jax.Array:
 
 
 def visibility(eye: Eye, covers: jax.Array, marked: jax.Array) -> jax.Array:
-    """A map (N, H, W) of how much `marked` differs from `covers` to the eye. About 1 is the edge of what can be seen."""
+    """A map (N, H, W) of how much `marked` differs from `covers` to the eye. About 1 is just visible."""
     change = _opponent_responses(eye, marked) - _opponent_responses(eye, covers)
     blurred = [change, *(_blur(change, sigma) for sigma in _BAND_EDGES), 0]
     bands = jnp.stack([finer - coarser for finer, coarser in itertools.pairwise(blurred)])
