@@ -103,7 +103,7 @@ def main() -> None:
         f'"{name}": {json.dumps(np.array(value, float).round(4).tolist())}' for name, value in eye._asdict().items()
     )
     FITTED.write_text("{\n  " + ",\n  ".join(fields) + "\n}\n")
-    print(f"Misfit on held-out pictures: {_misfit(eye, *(each[:_HELD_OUT] for each in arrays)):.1%}")
+    print(f"Misfit on held-out pictures: {_misfit(eye, *(jnp.asarray(each[:_HELD_OUT]) for each in arrays)):.1%}")
 
 
 if __name__ == "__main__":

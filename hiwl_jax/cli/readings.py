@@ -24,7 +24,7 @@ def payload_fields(payload: Payload | None) -> dict[str, str]:
 
 
 def as_record(reading: Reading, key_files: list[Path]) -> dict[str, Any]:
-    fields = dataclasses.asdict(reading) | {"serial": reading.serial and reading.serial.hex()}
+    fields: dict[str, Any] = dataclasses.asdict(reading) | {"serial": reading.serial and reading.serial.hex()}
     index = fields.pop("key_index")
     return payload_fields(fields.pop("payload")) | fields | {"key": str(key_files[index]) if key_files else None}
 

@@ -24,7 +24,7 @@ TORUS = 8 * CELLS  # The signs and offsets repeat after this many cells.
 STEP = 4  # Cells between the sketch's samples.
 REACH = 5  # The longest offset, in samples.
 _FINE_BLUR, _COARSE_BLUR, _CONTRAST_BLUR = 2.0, 4.0, 8.0  # Cells.
-_FAINTEST_CONTRAST, _FAINTEST_SHARE = 0.1, 0.05  # In levels, and relative to the picture's own contrast.
+_FAINTEST_CONTRAST, _FAINTEST_SHARE = 0.2, 0.05  # In levels, and relative to the picture's own contrast.
 _LEAST_STRUCTURE = 0.12
 LEAST_SCORE = 4.5
 _LEAST_AGREEMENT = 0.45
@@ -101,10 +101,15 @@ def sketch(image: np.ndarray, to_image: np.ndarray, box: Box, region: np.ndarray
     the `region`, which is given as corners in the mark's cells.
     """
     cell = float(period_and_anisotropy(coordinates.local_linear(to_image, box))[0])
-    grey, to_grey = coordinates.resized(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), min(1.0, 1 / cell))
+    fine, to_fine = coordinates.resized(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), min(1.0, 2.5 / cell))
+    # Rounding at the coarser scale would give a smooth gradient bands of its own.
+    grey, to_grey = coordinates.resized(fine.astype(np.float32), min(1.0, 1 / (cell * to_fine[0, 0])))
     from_halves = coordinates.translation(*box[:2]) @ coordinates.scaling(2, 2)
-    halves, transform = (0, 0, (box[2] - box[0]) // 2, (box[3] - box[1]) // 2), to_grey @ to_image @ from_halves
-    smooth = cv2.blur(grey.astype(np.float32), (3, 3))
+    halves, transform = (
+        (0, 0, (box[2] - box[0]) // 2, (box[3] - box[1]) // 2),
+        to_grey @ to_fine @ to_image @ from_halves,
+    )
+    smooth = cv2.blur(grey, (3, 3))
     values = coordinates.resample(smooth, transform, halves, cv2.INTER_LINEAR, cv2.BORDER_REPLICATE)
     seen = coordinates.resample(np.ones_like(smooth), transform, halves, cv2.INTER_NEAREST)
     if region is not None:

@@ -53,7 +53,7 @@ class Cover:
     At that scale a tile is 64 pixels wide. Neither copy is ever larger than the frame.
     """
 
-    def __init__(self, layout: Layout, painter: Painter, frame: Frame, serial: bytes | None = None) -> None:
+    def __init__(self, layout: Layout, painter: Painter, frame: Frame, serial: bytes = b"") -> None:
         self.layout, self.painter, self.frame = layout, painter, frame
         self.serial = serial = serial or serial_of(layout.key, frame)
         self._pattern: tuple[Message, np.ndarray] | None = None  # The last one drawn, for trying several strengths.

@@ -17,6 +17,7 @@ from watermark_common.io.images import to_rgb
 from watermark_common.keys import key_within, strengthened
 from watermark_common.keys import load_key as load_key  # Part of the public API.
 
+FileBytes = bytes | bytearray | memoryview
 Readable = np.ndarray | Image.Image | bytes
 MOST_STRENGTH = 4.0
 MOST_CANDIDATES = 100_000
@@ -51,11 +52,6 @@ def as_candidates(payloads: Iterable[Payload]) -> list[Payload]:
     return list(dict.fromkeys(bytes(each) if isinstance(each, bytearray) else each for each in listed))
 
 
-def is_file(image: object) -> bool:
-    """Whether a picture was given as a file's bytes."""
-    return isinstance(image, bytes | bytearray | memoryview)
-
-
 def as_frame(image: np.ndarray | Image.Image) -> Frame:
     """A Pillow image or a uint8 array, ready to be marked."""
     if isinstance(image, Image.Image):
@@ -72,9 +68,18 @@ def as_frame(image: np.ndarray | Image.Image) -> Frame:
     return Frame(np.atleast_3d(np.ascontiguousarray(array)), _ARRAY_MODES[array.shape[2:]])
 
 
+def like_original(marked: Frame, original: np.ndarray | Image.Image) -> np.ndarray | Image.Image:
+    """The inverse of `as_frame`."""
+    if not isinstance(original, Image.Image):
+        return marked.pixels.reshape(np.shape(original))
+    image = marked.to_pillow()
+    image.info = {name: value for name, value in original.info.items() if name != "transparency"}
+    return image
+
+
 def pages_of(image: Readable) -> list[Frame]:
     """The frames that marking gives a serial: every page, or the first frame of an animation."""
-    if not is_file(image):
+    if not isinstance(image, FileBytes):
         return [as_frame(image)]
     frames = formats.decode(data := bytes(image), formats.inspect(data)[0]).frames
     return frames[:1] if is_animation(frames) else frames
@@ -84,7 +89,7 @@ def views_of(image: Readable, zoom: float | None) -> Iterator[Frame]:
     """The frames to read: every page, or some of an animation's. A JPEG is decoded no larger than `zoom` needs."""
     if isinstance(image, Image.Image):
         yield as_frame(image) if image.mode in _PILLOW_MODES else Frame(to_rgb(image), "RGB")
-    elif is_file(image):
+    elif isinstance(image, FileBytes):
         _, header = formats.inspect(data := bytes(image))
         yield from formats.views(data, needed_scale(header.height, header.width, zoom) if zoom else 1)
     else:

@@ -56,7 +56,7 @@ def _is_as_marked(attempt: Attempt) -> bool:
     view, placement = attempt.candidate.view, attempt.candidate.fit.placement
     scale, anisotropy = period_and_anisotropy(placement[:2, :2])
     flat = not view.to_image[2, :2].any() and not placement[2, :2].any()
-    return flat and attempt.recolouring is None and max(scale, 1 / scale, anisotropy) < _LARGEST_MISMATCH
+    return flat and attempt.recolouring is None and bool(max(scale, 1 / scale, anisotropy) < _LARGEST_MISMATCH)
 
 
 def _restored(layout: Layout, scanner: Scanner, image: np.ndarray, candidate: Candidate) -> Candidate:

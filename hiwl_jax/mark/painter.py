@@ -17,6 +17,7 @@ from hiwl_jax.networks.spectral_encoder import LARGEST_LOG_GAIN
 # Training trades a faint pattern in a clear sky for robustness. The ceiling takes that trade back.
 _FLAT_CEILING, _FLAT_TEXTURE, _CEILING_SLOPE = 0.55, 0.1, 2.0
 _PLANE_CEILINGS = np.array([1, 1.6, 1.6], np.float32)
+_WHITE, _PAPER_STRENGTHS, _PAPER_HEADROOM = 250, (2, 3), (1, 1.7)
 
 
 class Mask(NamedTuple):
@@ -24,11 +25,15 @@ class Mask(NamedTuple):
 
     gains: np.ndarray
     ceilings: np.ndarray
+    white: np.ndarray  # True for blocks of white paper.
     size: tuple[int, int]  # The picture's width and height.
 
     def at(self, strength: float | np.ndarray) -> np.ndarray:
         """The gains (H, W, 3) for one strength, or for one in each plane."""
-        return cv2.resize(np.minimum(self.gains * np.float32(strength), self.ceilings), self.size)
+        # White clips half of the pattern away. A page has little else to carry it, so there the ceiling gives way.
+        headroom = np.interp(np.max(strength), _PAPER_STRENGTHS, _PAPER_HEADROOM).astype(np.float32)
+        ceilings = self.ceilings * np.where(self.white, headroom, 1)
+        return cv2.resize(np.minimum(self.gains * np.float32(strength), ceilings), self.size)
 
 
 class Painter:
@@ -49,7 +54,8 @@ class Painter:
         gains[..., 1:] *= features[0, 0, -1]  # A grey picture stays grey.
         texture = cv2.blur(features[..., 4], (3, 3)) + 2
         ceiling = _FLAT_CEILING + _CEILING_SLOPE * np.maximum(texture - _FLAT_TEXTURE, 0)
-        return Mask(gains, ceiling[..., None] * _PLANE_CEILINGS, (image.shape[1], image.shape[0]))
+        white = features[..., :3].min(-1, keepdims=True) > _WHITE / 64 - 2
+        return Mask(gains, ceiling[..., None] * _PLANE_CEILINGS, white, (image.shape[1], image.shape[0]))
 
     def limited(self, planes: np.ndarray) -> np.ndarray:
         """The pattern with its peaks cut."""

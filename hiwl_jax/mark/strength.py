@@ -23,7 +23,7 @@ _LEAST_THUMBNAIL_AREA = 40_000  # A panorama's thumbnail would be too small for 
 _WEAKEST, _STRONGEST = 0.6, 3.6  # Relative to `usual_strength`.
 _LOWEST_PSNR = 44.0
 _DECIBELS_PER_DOUBLING = 7.0  # More than 6, since a codec rounds a faint mark away.
-_TRIALS = 2
+_TRIALS, _OVERSHOOT = 2, 1.03
 _TRUSTED_CHANGE = 0.8, 1.5  # A fainter mark may vanish in the rounding, and a stronger one meet the mask's ceiling.
 
 
@@ -81,5 +81,8 @@ def fitted_strengths(cover: Cover, message: Message) -> np.ndarray:
         undecided = [each for each in undecided if _is_unsure(before[each], needs[each])]
         if not undecided:
             break
-    loudest = usual * 255 / 10 ** (_LOWEST_PSNR / 20)
-    return strengths * min(1, loudest * math.sqrt(residual.size) / cv2.norm(residual))
+    loudest = usual * 255 / 10 ** (_LOWEST_PSNR / 20) * math.sqrt(residual.size)
+    while (excess := cv2.norm(residual) / loudest) > 1:  # The ceilings make the residual fall slower than the strength.
+        strengths = strengths / (_OVERSHOOT * excess)
+        residual = cover.residual(message, strengths)
+    return strengths

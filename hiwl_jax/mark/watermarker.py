@@ -16,12 +16,13 @@ from hiwl_jax.mark.cover import Cover, on_backgrounds, serial_of
 from hiwl_jax.mark.embedding import Options, is_animation, mark_frames
 from hiwl_jax.mark.inputs import (
     MOST_STRENGTH,
+    FileBytes,
     Readable,
     as_candidates,
     as_frame,
     as_key,
     check_strength,
-    is_file,
+    like_original,
     pages_of,
     views_of,
 )
@@ -104,20 +105,15 @@ class Watermarker:
             AlreadyMarkedError: The picture carries a mark under this key.
             ValueError: The input is not as described, or no strength gives a mark that reads.
         """
-        if is_file(image):
+        result: Any
+        if isinstance(image, FileBytes):
             file = self.embed_file(bytes(image), payload, strength, verify=verify)
             if SIGNATURE_REMOVED in file.notes:
                 warnings.warn(f"This picture was signed: {SIGNATURE_REMOVED}.", stacklevel=2)
             result, bound = file.data, file.bound
         else:
-            original = as_frame(image)
-            (marked,), _, (message,) = self._marked([original], payload, strength, verify, list, lambda frames: frames)
-            result, bound = (
-                marked.pixels.reshape(np.shape(image)) if isinstance(image, np.ndarray) else marked.to_pillow(),
-                message.bound,
-            )
-            if isinstance(image, Image.Image):
-                result.info = {name: value for name, value in image.info.items() if name != "transparency"}
+            (marked,), _, (message,) = self._marked([as_frame(image)], payload, strength, verify, list, iter)
+            result, bound = like_original(marked, image), message.bound
         if not bound:
             warnings.warn(f"{self._why_unbound().capitalize()}.", stacklevel=2)
         return result
@@ -296,7 +292,7 @@ class Watermarker:
             check_size(*page.pixels.shape[:2])
         writer = self._models.writer(self._key)
         covers = (
-            Cover(*writer, page, serial) for page, serial in zip(pages, serials or [None] * len(pages), strict=True)
+            Cover(*writer, page, serial) for page, serial in zip(pages, serials or [b""] * len(pages), strict=True)
         )
         return trace(list(views_of(suspect, None)), covers, candidates, originals * len(pages), significance)
 

@@ -136,10 +136,10 @@ class Template:
         options = [folded._replace(spectra=folded.spectra @ change) for change in changes.astype(np.complex64)]
         shortlists = [self._shortlist(option.spectra, self._guides) for option in options]
         likeliest = np.argsort([-peak for peak, _, _ in shortlists])[:2].tolist()
-        fits = [
-            (index, next(self._ranked(options[index], *(part[:8] for part in shortlists[index][1:]), placement)))
-            for index in likeliest
-        ]
+        fits = []
+        for index in likeliest:
+            _, orientations, shifts = shortlists[index]
+            fits.append((index, next(self._ranked(options[index], orientations[:8], shifts[:8], placement))))
         return max(fits, key=lambda pair: pair[1].clarity)
 
     def draw(self, beliefs: np.ndarray) -> np.ndarray:

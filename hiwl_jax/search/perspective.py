@@ -35,7 +35,7 @@ def _top_sides(grey: np.ndarray) -> list[tuple[float, float, float]]:
         # Among the lines that follow this edge, the sharpest.
         near = np.abs(along[first : first + 4].mean(-1)) * (strengths[first : first + 4] >= 0.8 * strengths.max())
         row, slope = np.unravel_index(near.argmax(), near.shape)
-        sides.append((float(strengths[first + row, slope]), rows[first + row], slopes[slope]))
+        sides.append((float(strengths[first + row, slope]), float(rows[first + row]), float(slopes[slope])))
     return sides
 
 

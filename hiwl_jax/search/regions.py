@@ -34,7 +34,7 @@ def picture_regions(image: np.ndarray) -> list[Box]:
     page = cv2.resize(image, None, fx=factor, fy=factor, interpolation=cv2.INTER_NEAREST_EXACT)
     if (background := _background(page)) is None:
         return []
-    red, green, blue = cv2.split(cv2.absdiff(page, (*background.tolist(), 0)))
+    red, green, blue = cv2.split(cv2.absdiff(page, np.r_[background, 0.0]))
     distance, stroke = cv2.max(cv2.max(red, green), blue), np.ones((_THICKEST_STROKE,) * 2, np.uint8)
     boxes: list[Box] = []
     for tolerance in _TOLERANCES:

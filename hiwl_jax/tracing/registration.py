@@ -119,9 +119,8 @@ def _with_flow(original: np.ndarray, registered: Registered) -> Registered:
     """Corrects what a homography cannot, such as a lens, by a dense flow that is smoothed over a wide area."""
     wanted, found = (_structure(each, registered.seen) for each in (original, registered.image))
     found *= np.sign(_likeness(wanted, found))
-    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST).calc(
-        *(cv2.convertScaleAbs(each.clip(-2.5, 2.5), alpha=50, beta=128) for each in (wanted, found)), None
-    )
+    first, second = (cv2.convertScaleAbs(each.clip(-2.5, 2.5), alpha=50, beta=128) for each in (wanted, found))
+    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST).calc(first, second, None)  # type: ignore[call-overload]
     trust = np.maximum(wanted * found, 0)[..., None] + np.float32(1e-3)
     coarse = cv2.resize(np.dstack([flow * trust, trust]), None, fx=1 / 8, fy=1 / 8, interpolation=cv2.INTER_AREA)
     smooth = cv2.resize(cv2.GaussianBlur(coarse, (0, 0), 3), flow.shape[1::-1])

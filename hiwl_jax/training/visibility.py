@@ -19,7 +19,7 @@ from hiwl_jax.colour import LUMA
 FITTED = Path(__file__).with_suffix(".json")
 _BAND_EDGES = 0.7, 1.5, 3.3  # The standard deviations, in pixels, of the blurs that separate four bands.
 _POOLING = 1.2
-_CONES_TO_OPPONENT = np.array([[1, 1, -0.7], [-1, 1, -0.7], [0, 0, 2]], np.float32) * np.float32([15, 1, 1])
+_CONES_TO_OPPONENT = np.array([[1, 1, -0.7], [-1, 1, -0.7], [0, 0, 2]], np.float32) * np.array([15, 1, 1], np.float32)
 
 
 class Eye(NamedTuple):
@@ -69,7 +69,7 @@ def sensitivity(eye: Eye, covers: jax.Array) -> jax.Array:
 def visibility(eye: Eye, covers: jax.Array, marked: jax.Array) -> jax.Array:
     """A map (N, H, W) of how much `marked` differs from `covers` to the eye. About 1 is just visible."""
     change = _opponent_responses(eye, marked) - _opponent_responses(eye, covers)
-    blurred = [change, *(_blur(change, sigma) for sigma in _BAND_EDGES), 0]
+    blurred = [change, *(_blur(change, sigma) for sigma in _BAND_EDGES), jnp.zeros(())]
     bands = jnp.stack([finer - coarser for finer, coarser in itertools.pairwise(blurred)])
     energies = jnp.sum(jnp.einsum("bcnhw,bcd->bdnhw", bands, eye.band_weights) ** 2, 1)
     pooled = jax.nn.sigmoid(eye.pooled_shares)

@@ -72,9 +72,12 @@ def test_every_page_is_read_back(marker, photo):
         marker.embed(pages, TEXT)
 
 
-def test_a_white_logo_reads_on_any_background(marker):
+def test_a_white_logo_reads_on_any_background_or_is_refused(marker):
     logo = Image.new("RGBA", (420, 320), (255, 255, 255, 0))
-    ImageDraw.Draw(logo).text((210, 160), "LOGO", "white", anchor="mm", font_size=130, stroke_width=5)
+    ImageDraw.Draw(logo).text((210, 160), "LOGO", "white", anchor="mm", font_size=110)
+    with pytest.raises(ValueError, match="did not read back"):
+        marker.embed(logo, TEXT)
+    ImageDraw.Draw(logo).circle((210, 160), 135, "white")
     marked = marker.embed(logo, TEXT)
     for colour in "white", "black", "teal":
         shown = Image.alpha_composite(Image.new("RGBA", logo.size, colour), marked).convert("RGB")
