@@ -17,6 +17,7 @@ from hiwl_jax.networks.spectral_encoder import LARGEST_LOG_GAIN
 # Training trades a faint pattern in a clear sky for robustness. The ceiling takes that trade back.
 _FLAT_CEILING, _FLAT_TEXTURE, _CEILING_SLOPE = 0.55, 0.1, 2.0
 _PLANE_CEILINGS = np.array([1, 1.6, 1.6], np.float32)
+_HALO_LIMIT = 8
 _WHITE, _PAPER_STRENGTHS, _PAPER_HEADROOM = 250, (2, 3), (1, 1.7)
 
 
@@ -52,7 +53,9 @@ class Painter:
         log_gains = self._dense("log_gains", np.maximum(self._dense("hidden", features), 0))
         gains = np.exp(LARGEST_LOG_GAIN * np.tanh(log_gains / LARGEST_LOG_GAIN))
         gains[..., 1:] *= features[0, 0, -1]  # A grey picture stays grey.
-        texture = cv2.blur(features[..., 4], (3, 3)) + 2
+        least = features[..., 4] + 2
+        # An edge must not lend its contrast to plain ground beside it, where the mark would show as a halo.
+        texture = np.minimum(cv2.blur(least, (3, 3)), _HALO_LIMIT * cv2.erode(least, np.ones((3, 3), np.uint8)))
         ceiling = _FLAT_CEILING + _CEILING_SLOPE * np.maximum(texture - _FLAT_TEXTURE, 0)
         white = features[..., :3].min(-1, keepdims=True) > _WHITE / 64 - 2
         return Mask(gains, ceiling[..., None] * _PLANE_CEILINGS, white, (image.shape[1], image.shape[0]))

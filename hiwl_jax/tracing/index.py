@@ -133,8 +133,8 @@ class Index:
         variants, count, _ = query.codes.shape
         pairs = np.concatenate(list(self._near_pairs(query.codes.reshape(-1, 2))), axis=1)
         stored, asked, bits = pairs[:, np.argsort(pairs[2].astype(np.uint8), kind="stable")]
-        pictures = np.searchsorted(self._ends, stored, "right")
-        nearest = np.unique(pictures * variants * count + asked, return_index=True)[1]
+        pictures: np.ndarray = np.asarray(np.searchsorted(self._ends, stored, "right"))
+        _, nearest = np.unique(pictures * variants * count + asked, return_index=True)
         pictures, asked, weights = pictures[nearest], asked[nearest], _weights(bits[nearest])
         weights *= np.sqrt(weights / np.bincount(asked, weights)[asked])
         votes = np.bincount(pictures * variants + asked // count, weights, len(self._counts) * variants)
