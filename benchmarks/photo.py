@@ -34,16 +34,20 @@ def main(_: list[str]) -> None:
     logging.set_verbosity(logging.ERROR)
     photo = read_image(Path(PHOTO.value)) if PHOTO.value else data.coffee()
     marker, stranger = hiwl_jax.Watermarker(b"1" * 32), hiwl_jax.Watermarker(b"2" * 32)
-    for size, repeats in (((768, 512), 5), ((4000, 3000), 1)):
+    for size, repeats in (((768, 512), 3), ((4000, 3000), 1)):
         image = cv2.resize(photo, size, interpolation=cv2.INTER_CUBIC)
         marked = marker.embed(image, "benchmark")
         if not marker.read(marked):
             raise RuntimeError("The mark did not read back, so its time would mean nothing.")
-        ours = functools.partial(milliseconds, repeats=7)
+        ours = functools.partial(milliseconds, repeats=3)
+        single_shot = functools.partial(marker.embed, verify=False)
+        ten_keys = [bytes([index]) * 32 for index in range(1, 11)]
         rows = [
-            ("embed", ours(marker.embed, image, "benchmark"), "dwtDct", 0),
+            ("embed, verify=False", ours(single_shot, image, "benchmark"), "dwtDct", 0),
+            ("embed", ours(marker.embed, image, "benchmark"), "dwtDctSvd", 0),
             ("read", ours(marker.read, marked), "dwtDctSvd", 1),
             ("read, no mark", ours(marker.read, image), "rivaGan", 1),
+            ("read, no mark, ten keys", ours(marker.read, image, ten_keys), "rivaGan", 1),
             ("read, another key's mark", ours(stranger.read, marked), "rivaGan", 1),
         ]
         peers = ["dwtDct", "dwtDctSvd"] + ["rivaGan"] * (repeats > 1 or LARGE_RIVAGAN.value)

@@ -65,13 +65,18 @@ def shell(resnet, digits, tmp_path, monkeypatch, capsys):
 
 
 def test_the_readme_marks_a_picture_and_a_model(shell):
-    for output in shell(block("README.md", "hiwl embed")):
+    for output in shell(block("README.md", "hiwl read")):
         if "->" in output:
             Image.open("marked/beach.jpg").crop((100, 50, 550, 380)).save("found-online.jpg")
     assert "© Zoë 2027" in output
+    Path("names.txt").write_text("Agency 1\nAgency 2\n")
+    for output in shell(block("README.md", "hiwl trace")):
+        if "->" in output:
+            Image.open("copies/Agency 2/beach.jpg").crop((200, 100, 450, 300)).save("leak.jpg")
+    assert ("Agency 2" in output, "Agency 1" in output) == (True, False)
     for output in shell(block("README.md", "capacity embed")):
         if "reads back" in output:
-            shutil.copytree("released", "suspect")
+            shutil.copy("released.safetensors", "suspect.safetensors")
     assert "Marked by 'our team'" in output
 
 
