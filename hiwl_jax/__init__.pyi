@@ -1,7 +1,7 @@
 from .files.batches import add_residual_to_files as add_residual_to_files
 from .mark.inputs import load_key as load_key
 from .mark.reading import Reading as Reading
-from .mark.watermarker import AlreadyMarkedError as AlreadyMarkedError
+from .mark.verifying import AlreadyMarkedError as AlreadyMarkedError
 from .mark.watermarker import MarkedFile as MarkedFile
 from .mark.watermarker import Watermarker as Watermarker
 from .model import Model as Model

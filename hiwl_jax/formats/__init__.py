@@ -1,7 +1,8 @@
 """Picture files behind one interface: `inspect`, `decode`, `encode` and `views`. A file's content tells its format.
 
 Libraries code the pixels. Each format's module keeps all else that the file holds, and has the same five functions:
-`header`, `decoded_bytes`, `views`, `decode` and `encode`. No global setting of a library is changed.
+`header`, `decoded_bytes`, `views`, `decode` and `encode`. No global setting of a library is changed, and a codec is
+imported only when a file needs it, so that arrays can be marked where none is installed.
 """
 
 import contextlib

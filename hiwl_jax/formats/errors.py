@@ -33,6 +33,8 @@ def reporting(job: str) -> Iterator[None]:
         raise
     except Image.DecompressionBombError as error:
         raise Refusal("It is larger than this program lets Pillow decode. Raise Image.MAX_IMAGE_PIXELS.") from error
+    except ModuleNotFoundError as error:
+        raise Refusal(f"Files of this kind need a package that is missing: pip install {error.name}") from error
     except CODEC_ERRORS as error:
         cause = "".join(filter(str.isprintable, " ".join(str(error).split())))
         raise Refusal(f"Cannot {job} ({cause or type(error).__name__}).") from error

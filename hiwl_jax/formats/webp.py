@@ -6,7 +6,6 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import imagecodecs
 from PIL import Image, WebPImagePlugin
 
 from hiwl_jax.formats.errors import Refusal
@@ -72,6 +71,8 @@ def views(data: bytes, scale: float) -> Iterator[Frame]:
     if animation := _open_animation(data):
         yield from view_with_pillow(animation, spread(header(data).frames))
     else:
+        import imagecodecs
+
         yield from_array(imagecodecs.webp_decode(data))
 
 

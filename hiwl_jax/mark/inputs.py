@@ -1,27 +1,30 @@
 """The kinds of picture and key that `Watermarker` takes, and the checks on them."""
 
 import itertools
+import os
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 from PIL import Image
 
 from hiwl_jax import formats
+from hiwl_jax.formats.files import read_picture
 from hiwl_jax.formats.picture import Frame, from_pillow
+from hiwl_jax.mark.arrays import MODES, Pictures
 from hiwl_jax.mark.embedding import is_animation
 from hiwl_jax.mark.layout import PUBLIC_KEY
 from hiwl_jax.mark.payload import Payload, check_payload
 from hiwl_jax.mark.scenes import needed_scale
-from hiwl_jax.pixels import describe
+from watermark_common.io.files import local_path
 from watermark_common.io.images import to_rgb
 from watermark_common.keys import key_within, strengthened
 from watermark_common.keys import load_key as load_key  # Part of the public API.
 
 FileBytes = bytes | bytearray | memoryview
-Readable = np.ndarray | Image.Image | bytes
+File = FileBytes | str | os.PathLike
+Readable = np.ndarray | Image.Image | File  # One picture. JAX arrays and PyTorch tensors serve as arrays.
 MOST_STRENGTH = 4.0
 MOST_CANDIDATES = 100_000
-_ARRAY_MODES = {(): "L", (3,): "RGB", (4,): "RGBA"}
 _PILLOW_MODES = "RGB", "RGBA", "L", "LA", "CMYK"
 
 
@@ -52,24 +55,27 @@ def as_candidates(payloads: Iterable[Payload]) -> list[Payload]:
     return list(dict.fromkeys(bytes(each) if isinstance(each, bytearray) else each for each in listed))
 
 
+def file_bytes(file: File) -> bytes:
+    """The content of a picture file that is given by its path or its bytes."""
+    return bytes(file) if isinstance(file, FileBytes) else read_picture(local_path(file))
+
+
 def as_frame(image: np.ndarray | Image.Image) -> Frame:
-    """A Pillow image or a uint8 array, ready to be marked."""
+    """A Pillow image or one picture's array, ready to be marked."""
     if isinstance(image, Image.Image):
         if image.mode not in _PILLOW_MODES:
             raise ValueError(
                 f"Got a picture of mode {image.mode}; expected RGB, RGBA, L, LA or CMYK. Convert it first."
             )
         return from_pillow(image)
-    array = np.asarray(image)
-    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in _ARRAY_MODES or not array.size:
-        raise ValueError(
-            f"Got a picture as {describe(array)}; expected a file's bytes, a Pillow image, or uint8 of shape (H, W, 3)."
-        )
-    return Frame(np.atleast_3d(np.ascontiguousarray(array)), _ARRAY_MODES[array.shape[2:]])
+    if (pictures := Pictures(image)).is_batch:
+        raise ValueError(f"Got a batch of {len(pictures)}; expected one picture.")
+    pixels = pictures[0]
+    return Frame(pixels, MODES[pixels.shape[2]])
 
 
 def like_original(marked: Frame, original: np.ndarray | Image.Image) -> np.ndarray | Image.Image:
-    """The inverse of `as_frame`."""
+    """The inverse of `as_frame`, for a Pillow image or uint8 pixels."""
     if not isinstance(original, Image.Image):
         return marked.pixels.reshape(np.shape(original))
     image = marked.to_pillow()
@@ -79,9 +85,9 @@ def like_original(marked: Frame, original: np.ndarray | Image.Image) -> np.ndarr
 
 def pages_of(image: Readable) -> list[Frame]:
     """The frames that marking gives a serial: every page, or the first frame of an animation."""
-    if not isinstance(image, FileBytes):
+    if not isinstance(image, File):
         return [as_frame(image)]
-    frames = formats.decode(data := bytes(image), formats.inspect(data)[0]).frames
+    frames = formats.decode(data := file_bytes(image), formats.inspect(data)[0]).frames
     return frames[:1] if is_animation(frames) else frames
 
 
@@ -89,8 +95,8 @@ def views_of(image: Readable, zoom: float | None) -> Iterator[Frame]:
     """The frames to read: every page, or some of an animation's. A JPEG is decoded no larger than `zoom` needs."""
     if isinstance(image, Image.Image):
         yield as_frame(image) if image.mode in _PILLOW_MODES else Frame(to_rgb(image), "RGB")
-    elif isinstance(image, FileBytes):
-        _, header = formats.inspect(data := bytes(image))
+    elif isinstance(image, File):
+        _, header = formats.inspect(data := file_bytes(image))
         yield from formats.views(data, needed_scale(header.height, header.width, zoom) if zoom else 1)
     else:
-        yield as_frame(np.asarray(image))
+        yield as_frame(image)

@@ -4,6 +4,8 @@ import functools
 import os
 from collections.abc import Callable
 
+import jax
+
 from hiwl_jax.forking import check_usable
 from hiwl_jax.mark.layout import PILOTS, Layout, format_of
 from hiwl_jax.mark.painter import Painter
@@ -13,7 +15,23 @@ from hiwl_jax.model import Model, load, read_config
 _CURRENT, _FORMAT_1 = "photo", "photo-1"
 _ARCHITECTURES = {1: "tiled", 2: "spectral"}
 _LAYOUTS_KEPT = 32
-_shipped = functools.cache(load)
+
+
+def _load_on_cpu(name: str | os.PathLike[str]) -> Model:
+    """A model whose work stays on the CPU, since JAX computes where the weights were placed.
+
+    JAX takes three quarters of a GPU's memory when it first puts an array there, which would starve a generator.
+    """
+    try:
+        cpu = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves the CPU out.
+        return load(name)
+    with jax.default_device(cpu):
+        model = load(name)
+    return Model(model.config, jax.device_put(model.params, cpu))
+
+
+_shipped = functools.cache(_load_on_cpu)
 
 
 class Models:
@@ -34,7 +52,7 @@ class Models:
     def _own(self) -> Model:
         if isinstance(self._given, Model):
             return self._given
-        return _shipped(self._given) if self._given in (_CURRENT, _FORMAT_1) else load(self._given)
+        return _shipped(self._given) if self._given in (_CURRENT, _FORMAT_1) else _load_on_cpu(self._given)
 
     @functools.cached_property
     def _painter(self) -> Painter:

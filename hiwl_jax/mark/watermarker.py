@@ -4,46 +4,39 @@ import dataclasses
 import functools
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
-from PIL import Image
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from hiwl_jax import formats
 from hiwl_jax.formats.picture import SIGNATURE_REMOVED, Frame
-from hiwl_jax.mark.cover import Cover, on_backgrounds, serial_of
-from hiwl_jax.mark.embedding import Options, is_animation, mark_frames
+from hiwl_jax.mark.arrays import Axes
+from hiwl_jax.mark.batching import mark_each, read_each
+from hiwl_jax.mark.cover import Cover, serial_of
 from hiwl_jax.mark.inputs import (
-    MOST_STRENGTH,
-    FileBytes,
+    File,
     Readable,
     as_candidates,
     as_frame,
     as_key,
     check_strength,
+    file_bytes,
     like_original,
     pages_of,
     views_of,
 )
-from hiwl_jax.mark.layout import PUBLIC_KEY, SHORTEST_SIDE, check_aspect, check_size
+from hiwl_jax.mark.layout import PUBLIC_KEY, check_size
 from hiwl_jax.mark.models import Models
-from hiwl_jax.mark.payload import SERIAL_BYTES, Message, Payload, check_payload
-from hiwl_jax.mark.reader import MOST_KEYS, read_marks
-from hiwl_jax.mark.reading import Reading, describe
+from hiwl_jax.mark.payload import SERIAL_BYTES, Payload, check_payload
+from hiwl_jax.mark.reader import MOST_KEYS
+from hiwl_jax.mark.reading import Reading
 from hiwl_jax.mark.scenes import ALL_STAGES, LARGEST_ZOOM, Scenes, Stage
+from hiwl_jax.mark.verifying import UNEDITED_ZOOM, mark_and_save, readings
 from hiwl_jax.model import Model
 from hiwl_jax.tracing.matching import Match
 from hiwl_jax.tracing.tracer import SIGNIFICANCE, trace
 
-Picture = TypeVar("Picture", np.ndarray, Image.Image, bytes)
-Saved = TypeVar("Saved")
 Keys = Sequence[bytes | None]
 UNBOUND = "its mark is not bound to it, so the mark could be copied onto another picture"
-_STRENGTH_STEPS = 1, 1.4, 2, 2.8, 4
-_UNEDITED_ZOOM = 1.2  # The scale of an unedited mark under any key.
-_EARLIER_MARK_STAGES = Scenes.turned_or_cropped, Scenes.in_a_page
-_FRAMES_CHECKED = 3  # Of an animation.
 
 
 class MarkedFile(NamedTuple):
@@ -56,19 +49,6 @@ class MarkedFile(NamedTuple):
     serials: tuple[bytes, ...] = ()  # The keyed hash of the original's pixels that each page's mark carries.
 
 
-class AlreadyMarkedError(ValueError):
-    """The picture carries a mark under the same key. `payload` is that mark's, or None if it was copied there."""
-
-    def __init__(self, payload: Payload | None) -> None:
-        super().__init__(payload)
-        self.payload = payload
-
-    def __str__(self) -> str:
-        shown = self.payload.hex() if isinstance(self.payload, bytes) else str(self.payload)
-        mark = "a copied mark" if self.payload is None else f"the mark {shown!r}"
-        return f"It already carries {mark} under this key; mark the original instead."
-
-
 class Watermarker:
     """Marks pictures, and reads them back after edits.
 
@@ -76,7 +56,8 @@ class Watermarker:
 
     Args:
         key: Only its holders can read the mark or write one. With None, the mark is public.
-        model: A shipped name, the folder of a checkpoint trained from the `photo` preset, or a loaded model.
+        model: A shipped name, the folder of a checkpoint trained from the `photo` preset, or a loaded model. The
+            first two run on the CPU, and leave any GPU's memory alone.
 
     >>> from skimage import data
     >>> marker = Watermarker(key=b"an example")
@@ -87,40 +68,60 @@ class Watermarker:
     def __init__(self, key: bytes | None = None, model: str | os.PathLike[str] | Model = "photo") -> None:
         self._arguments = key, model
         self._key, self._models = as_key(key), Models(model)
+        self._marked = functools.partial(mark_and_save, self._models, self._key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._arguments
 
-    def embed(self, image: Picture, payload: Payload, strength: float = 1.0, *, verify: bool = True) -> Picture:
-        """A marked copy of a file's bytes, a Pillow image, or a uint8 array (RGB, RGBA or grey). Alpha is kept.
+    def embed(
+        self,
+        image: Any,
+        payload: Payload | Iterable[Payload],
+        strength: float = 1.0,
+        *,
+        verify: bool = True,
+        layout: Axes | None = None,
+    ) -> Any:
+        """A marked copy of a picture or a batch, of the same kind. A path gives the marked file's bytes.
 
         Args:
-            image: The original. The result is of the same kind.
-            payload: 1 to 16 bytes, as text, a UUID or bytes.
+            image: A file's path or bytes, a Pillow image, or a NumPy, JAX or PyTorch array of uint8 or of floats in
+                [0, 1]. A batch is a list of those, or an array with a first axis for it. Alpha is kept.
+            payload: 1 to 16 bytes, as text, a UUID or bytes. A batch takes one, or a list with one for each picture.
             strength: A factor on the strength that this picture would get.
             verify: Refuse a picture that is already marked, fit the strength to the picture, and read the result back.
                 Without it, marking is one addition at the usual strength.
+            layout: An array's axes, such as "CHW" or "NHW". It is needed only where the shape leaves them in doubt.
 
         Raises:
             AlreadyMarkedError: The picture carries a mark under this key.
             ValueError: The input is not as described, or no strength gives a mark that reads.
         """
-        result: Any
-        if isinstance(image, FileBytes):
-            file = self.embed_file(bytes(image), payload, strength, verify=verify)
-            if SIGNATURE_REMOVED in file.notes:
-                warnings.warn(f"This picture was signed: {SIGNATURE_REMOVED}.", stacklevel=2)
-            result, bound = file.data, file.bound
-        else:
-            (marked,), _, (message,) = self._marked([as_frame(image)], payload, strength, verify, list, iter)
-            result, bound = like_original(marked, image), message.bound
-        if not bound:
-            warnings.warn(f"{self._why_unbound().capitalize()}.", stacklevel=2)
-        return result
+        cautions: set[str] = set()
+
+        def mark(picture: Readable, payload: Payload) -> Any:
+            result: Any
+            if isinstance(picture, File):
+                file = self.embed_file(picture, payload, strength, verify=verify)
+                if SIGNATURE_REMOVED in file.notes:
+                    cautions.add(f"This picture was signed: {SIGNATURE_REMOVED}.")
+                result, bound = file.data, file.bound
+            else:
+                (frame,), _, (message,) = self._marked([as_frame(picture)], payload, strength, verify, list, iter)
+                result, bound = like_original(frame, picture), message.bound
+            if not bound:
+                cautions.add(f"{self._why_unbound().capitalize()}.")
+            return result
+
+        check_strength(strength)
+        marked = mark_each(mark, image, payload, layout)
+        for caution in sorted(cautions):
+            warnings.warn(caution, stacklevel=2)
+        return marked
 
     def embed_file(
         self,
-        data: bytes,
+        data: File,
         payload: Payload,
         strength: float = 1.0,
         *,
@@ -128,14 +129,14 @@ class Watermarker:
         verify: bool = True,
         drop_extras: bool = False,
     ) -> MarkedFile:
-        """As `embed`, for an encoded picture. It keeps the format, quality, frames and metadata.
+        """As `embed`, for one file's bytes or path. It keeps the format, quality, frames and metadata.
 
         It raises ValueError rather than lose anything, unless `drop_extras` lets it leave out what no copy can hold,
         such as a motion photo's video. `format` converts the picture.
         """
         check_strength(strength)
         check_payload(payload)
-        own_format, header = formats.inspect(data)
+        own_format, header = formats.inspect(data := file_bytes(data))
         check_size(header.height, header.width)
         format = formats.EXTENSIONS.get(f".{format.lower()}", format) if format else own_format
         picture = formats.decode(data, format)
@@ -148,7 +149,7 @@ class Watermarker:
         def save(frames: list[Frame]) -> bytes:
             return formats.encode(dataclasses.replace(picture, frames=frames), format)
 
-        reopen = functools.partial(views_of, zoom=_UNEDITED_ZOOM)
+        reopen = functools.partial(views_of, zoom=UNEDITED_ZOOM)
         saved, strength, messages = self._marked(picture.frames, payload, strength, verify, save, reopen)
         bound = all(message.bound for message in messages)
         notes += [] if bound else [self._why_unbound()]
@@ -158,71 +159,35 @@ class Watermarker:
         cause = "the model writes format 1" if self._models.format == 1 else "the picture has too little structure"
         return f"{cause}: {UNBOUND}"
 
-    def _marked(
-        self,
-        frames: list[Frame],
-        payload: Payload,
-        strength: float,
-        verify: bool,
-        save: Callable[[list[Frame]], Saved],
-        reopen: Callable[[Saved], Iterable[Frame]],
-    ) -> tuple[Saved, float, list[Message]]:
-        """Marks and saves the frames, more strongly each time, until what was saved reads back."""
-        check_strength(strength)
-        check_payload(payload)
-        for frame in frames:
-            check_size(*frame.pixels.shape[:2])
-        layout, painter = self._models.writer(self._key)
-        if verify:
-            self._refuse_marked(frames)
-        attempts = [
-            Options(each, fit=verify)
-            for each in sorted({min(strength * step, MOST_STRENGTH) for step in _STRENGTH_STEPS})
-        ]
-        while attempts:
-            options = attempts[0]
-            marked = mark_frames(layout, painter, frames, payload, options)
-            saved, messages = save(marked.frames), marked.messages
-            del marked  # A large picture's buffers should not pile up.
-            failure = self._first_failure(reopen(saved), payload) if verify else None
-            if failure is None:
-                return saved, options.strength, messages
-            # A bond that fails on the unedited picture would have genuine copies called forgeries.
-            attempts = [each._replace(bind=False) for each in attempts] if failure.copied else attempts[1:]
-        raise ValueError(
-            f"The mark did not read back, even at strength {options.strength:g}. Use a larger copy, or --format tiff."
-        )
-
-    def _refuse_marked(self, frames: list[Frame]) -> None:
-        step = max(len(frames) // _FRAMES_CHECKED, 1) if is_animation(frames) else 1
-        if (earlier := next(self._readings(frames[::step], None, _EARLIER_MARK_STAGES), None)) is not None:
-            raise AlreadyMarkedError(earlier.payload)
-
-    def _first_failure(self, frames: Iterable[Frame], payload: Payload) -> Reading | None:
-        """The reading of the first page that, on a white or a black background, does not give the payload."""
-        for frame in frames:
-            for image in on_backgrounds(frame):
-                reading = next(self._readings([Frame(image, "RGB")], None, [Scenes.unedited]), Reading(found=False))
-                if reading.payload != payload:
-                    return reading
-        return None
-
     def fresh_payload(self, data: bytes) -> Payload | None:
         """This marker's payload in a file that was not edited since. Quicker than `read` when there is none."""
         _, header = formats.inspect(data)
         check_size(header.height, header.width)
         stages = Scenes.unedited, Scenes.turned_or_cropped
         return next(
-            filter(None, self._readings(views_of(data, _UNEDITED_ZOOM), None, stages)), Reading(found=False)
+            filter(None, self._readings(views_of(data, UNEDITED_ZOOM), None, stages)), Reading(found=False)
         ).payload
 
-    def read(self, image: Readable, keys: Keys | None = None) -> Reading:
-        """The first mark found in a picture, however it was edited. Failing that, a copied mark, or an empty reading.
+    def read(self, image: Any, keys: Keys | None = None, *, layout: Axes | None = None) -> Any:
+        """The `Reading` of the first mark found in a picture, however it was edited. A batch gives a list of them.
+
+        With no mark, the reading is that of a copied mark, or else empty.
 
         Args:
-            image: A file's bytes, a Pillow image or a uint8 array.
+            image: Anything that `embed` takes.
             keys: Keys to try in place of the marker's own. None among them stands for the public key.
+            layout: As for `embed`.
         """
+        return read_each(functools.partial(self._first_reading, keys=keys), image, layout)
+
+    def read_all(self, image: Any, keys: Keys | None = None, *, layout: Axes | None = None) -> Any:
+        """A list of every mark in a picture, each with its region, in the order of their keys. Copied marks come last.
+
+        A batch gives such a list for each picture.
+        """
+        return read_each(functools.partial(self._all_readings, keys=keys), image, layout)
+
+    def _first_reading(self, image: Readable, keys: Keys | None) -> Reading:
         best = Reading(found=False)
         for reading in self._readings(views_of(image, LARGEST_ZOOM), keys, ALL_STAGES):
             if reading.found:
@@ -230,17 +195,16 @@ class Watermarker:
             best = best if best.copied else reading
         return best
 
-    def read_all(self, image: Readable, keys: Keys | None = None) -> list[Reading]:
-        """Every mark in a picture, each with its region, in the order of their keys. Copied marks come last."""
-        readings: list[Reading] = []
+    def _all_readings(self, image: Readable, keys: Keys | None) -> list[Reading]:
+        found: list[Reading] = []
         for frame in views_of(image, LARGEST_ZOOM):
-            known = {(each.key_index, each.payload) for each in readings}  # Pages and frames repeat one mark.
-            readings += [
+            known = {(each.key_index, each.payload) for each in found}  # Pages and frames repeat one mark.
+            found += [
                 each
                 for each in self._readings([frame], keys, ALL_STAGES)
                 if (each.key_index, each.payload) not in known
             ]
-        return sorted(readings, key=lambda reading: (reading.copied, reading.key_index))
+        return sorted(found, key=lambda reading: (reading.copied, reading.key_index))
 
     def serials(self, original: Readable) -> list[bytes]:
         """The serial that marking gives each page of an original: a keyed hash of its pixels, whatever its metadata."""
@@ -301,10 +265,4 @@ class Watermarker:
             raise ValueError(
                 f"Got keys as {type(keys).__name__} of length {len(keys)}; expected a list of 1 to {MOST_KEYS}."
             )
-        layouts = [self._models.readers(key) for key in ([self._key] if keys is None else map(as_key, keys))]
-        for frame in frames:
-            height, width, _ = frame.pixels.shape
-            if min(height, width) >= SHORTEST_SIDE // 2:
-                check_aspect(height, width)
-                for index, finding in read_marks(frame.to_rgb(), layouts, stages):
-                    yield describe(finding, layouts[index][0](), index, (height, width), frame.reduction)
+        return readings(self._models, [self._key] if keys is None else map(as_key, keys), frames, stages)

@@ -180,7 +180,8 @@ class TiledScanner(Scanner):
     @functools.cached_property
     def _nothing(self) -> Evidence:
         cells = self.config.tile_size // 2
-        return jax.device_put(Evidence(*np.zeros((2, 1, cells, cells, self.config.filters), np.float32)))
+        zeros = Evidence(*np.zeros((2, 1, cells, cells, self.config.filters), np.float32))
+        return jax.device_put(zeros, jax.tree.leaves(self._params)[0].sharding)  # Beside the weights.
 
     def _finished(self, evidence: np.ndarray) -> np.ndarray:
         return levelled(evidence)

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-import imagecodecs
 import numpy as np
 from PIL import AvifImagePlugin, Image
 from PIL.ExifTags import Base as Tag
@@ -82,6 +81,8 @@ def _cropped(file: Container, frame: Frame) -> Frame:
 
 
 def _still(file: Container) -> Frame:
+    import imagecodecs
+
     pixels = imagecodecs.avif_decode(file.data, 0)
     if pixels.dtype != np.uint8:
         pixels <<= 4 if _flags(file) & _TWELVE_BITS else 6

@@ -1,6 +1,5 @@
 """HEIC of 8 to 12 bits. It needs the `heic` extra, because pillow-heif's wheels are under the GPL."""
 
-import importlib.util
 import io
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -39,10 +38,10 @@ class _Native(NamedTuple):
 
 
 def _library() -> Any:
-    if importlib.util.find_spec("pillow_heif") is None:
-        raise Refusal('HEIC needs an extra: pip install "hiwl-jax[heic]". Or export a JPEG.')
-    import pillow_heif
-
+    try:
+        import pillow_heif
+    except ModuleNotFoundError:
+        raise Refusal('HEIC needs an extra: pip install "hiwl-jax[heic]". Or export a JPEG.') from None
     return pillow_heif
 
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-import simplejpeg
 from PIL import JpegImagePlugin
 
 from hiwl_jax.formats.jpeg.segments import (
@@ -107,6 +106,8 @@ def _without_metadata(layout: Layout, coding: Coding) -> bytes:
 
 
 def _decode(plain: bytes, coding: Coding, reduction: int, strict: bool) -> Frame:
+    import simplejpeg
+
     mode, colorspace = _MODES[len(coding.sampling)]
     height, width = math.ceil(coding.height / reduction), math.ceil(coding.width / reduction)
     try:

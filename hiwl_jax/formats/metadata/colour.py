@@ -3,7 +3,6 @@
 import struct
 from typing import Any, NamedTuple
 
-import imagecodecs
 import numpy as np
 
 _D65 = 0.3127, 0.3290
@@ -53,6 +52,8 @@ class Calibration(NamedTuple):
         return np.allclose(self.chromaticities, _SRGB, atol=0.002) and abs((self.gamma or 2.2) - 2.2) < 0.01
 
     def icc_profile(self, grey: bool) -> bytes:
+        import imagecodecs
+
         white, *primaries = ((x, y, 1.0) for x, y in np.reshape(self.chromaticities, (4, 2)))
         levels = np.linspace(0, 1, 1024)
         light = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)

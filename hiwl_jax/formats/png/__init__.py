@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import imagecodecs
 import numpy as np
 from PIL import Image, PngImagePlugin
 
@@ -63,6 +62,8 @@ def decoded_bytes(data: bytes) -> int:
 
 
 def _still(data: bytes) -> Frame:
+    import imagecodecs
+
     try:
         with quiet_codecs():
             return from_array(imagecodecs.png_decode(_pixels_only(data)))
@@ -113,6 +114,8 @@ def decode(data: bytes) -> Picture:
 
 
 def encode(picture: Picture) -> bytes:
+    import imagecodecs
+
     metadata, has_poster = picture.native or _Native(chunks.new_chunks(picture.metadata), False)
     frames = [frame.unpadded() for frame in picture.frames]
     if len(frames) == 1:  # These settings are several times as fast as Pillow, and no larger on a marked picture.

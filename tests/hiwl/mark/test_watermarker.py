@@ -117,10 +117,10 @@ def test_a_new_size_compiles_nothing(marker, photo, marked_photo, caplog):
     [
         (lambda m, x: m.embed(x[:100, :100], TEXT), "100 x 100.*minimum is 128 x 128"),
         (lambda m, x: m.embed(np.zeros((70, 2000, 3), np.uint8), TEXT), "20:1"),
-        (lambda m, x: m.embed(x / 255, TEXT), "float64"),
+        (lambda m, x: m.embed(x.astype(int), TEXT), "int64"),
         (lambda m, x: m.embed(x, TEXT, float("nan")), "strength is nan"),
         (lambda m, x: m.embed(Image.new("P", (200, 200)), TEXT), "mode P"),
-        (lambda m, x: m.read(x[None]), r"\(1, 400, 600, 3\)"),
+        (lambda m, x: m.read(x[None, None]), r"\(1, 1, 400, 600, 3\)"),
         (lambda m, x: m.read(x, keys=b"one key"), "expected a list"),
         (lambda m, x: hiwl_jax.Watermarker("secret"), "a str key"),
         (lambda m, x: hiwl_jax.Watermarker(b""), "empty"),
