@@ -3,10 +3,12 @@
 import argparse
 from pathlib import Path
 
-from watermark_common.cli.terminal import Parser, add_command, on_demand
+from watermark_common.cli.terminal import Parser, add_command, on_demand, path_argument
 from watermark_common.io.files import local_path
 
+STREAM = Path("-")  # Standard input or output. It is told from a file of that name by identity.
 _SHIPPED_MODEL = "photo"
+_INPUTS = "picture files or folders, or - for standard input"
 _FORMATS = "jpeg", "jpg", "png", "tiff", "webp", "avif", "heic", "bmp"
 
 
@@ -15,10 +17,14 @@ def model_folder(options: argparse.Namespace) -> Path | None:
     return None if options.model == _SHIPPED_MODEL else local_path(options.model)
 
 
+def _path_or_stream(text: str) -> Path:
+    return STREAM if text == "-" else path_argument(text)
+
+
 def _add_embed(embed: argparse.ArgumentParser) -> None:
-    embed.add_argument("inputs", type=Path, nargs="*", metavar="INPUT", help="picture files or folders")
+    embed.add_argument("inputs", type=_path_or_stream, nargs="*", metavar="INPUT", help=_INPUTS)
     where = embed.add_mutually_exclusive_group(required=True)
-    where.add_argument("--output", metavar="PATH", help="a folder, or a file for one picture")
+    where.add_argument("--output", metavar="PATH", help="a folder, a file for one picture, or - for standard output")
     where.add_argument("--in-place", action="store_true", help="mark the files themselves, and keep no originals")
     payload = embed.add_mutually_exclusive_group(required=True)
     payload.add_argument("--text", help="up to 16 bytes of UTF-8")
@@ -57,13 +63,14 @@ def make_parser() -> argparse.ArgumentParser:
     stress = add("stress", "Mark a picture, apply everyday edits, and show what survives.")
     add("train", "Train a model. Run the same command again to resume.").add_arguments_from("hiwl_jax.cli.train")
     add("evaluate", "Score a model's bit accuracy and image quality.").add_arguments_from("hiwl_jax.cli.evaluate")
-    read.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="picture files or folders")
-    read.add_argument("--json", action="store_true", help="print a line of JSON for each picture")
+    read.add_argument("inputs", type=_path_or_stream, nargs="+", metavar="INPUT", help=_INPUTS)
     read.add_argument("--csv", type=Path, metavar="FILE", help="also write a table for a spreadsheet")
     stress.add_argument("input", type=Path, metavar="INPUT")
     stress.add_argument("--output", type=Path, metavar="PNG", help="the contact sheet (default: NAME-stress.png)")
     for command in (embed, read, trace):
         command.add_argument("--threads", type=int, default=0, metavar="N", help="files at a time (default: all cores)")
+    for command in (embed, read):
+        command.add_argument("--json", action="store_true", help="print a line of JSON for each picture")
     for command in (embed, stress):
         command.add_argument("--strength", type=float, default=1.0, metavar="X", help="scales the mark (default 1)")
     purposes = {read: "a key to try; may be repeated", trace: "the key that marked the copies"}

@@ -3,12 +3,15 @@
 import argparse
 import collections
 import functools
+import json
 from collections.abc import Callable
 from pathlib import Path
 
 from hiwl_jax import formats
-from hiwl_jax.cli.arguments import model_folder
+from hiwl_jax.cli import streams
+from hiwl_jax.cli.arguments import STREAM, model_folder
 from hiwl_jax.cli.progress import outcomes, summarise
+from hiwl_jax.cli.readings import payload_fields
 from hiwl_jax.files import jobs
 from hiwl_jax.files.batches import Outcome, mark_copy, mark_in_place
 from hiwl_jax.files.manifests import read_manifest
@@ -16,7 +19,7 @@ from hiwl_jax.files.receipts import Receipts
 from hiwl_jax.files.recipients import plan_copies, read_recipients
 from hiwl_jax.files.record import Recorder
 from hiwl_jax.mark.inputs import check_strength
-from hiwl_jax.mark.payload import parse_identifier
+from hiwl_jax.mark.payload import Payload, parse_identifier
 from hiwl_jax.mark.watermarker import Watermarker
 from watermark_common.cli.process import cache_folder
 from watermark_common.cli.terminal import ERROR, say
@@ -35,6 +38,14 @@ def marker_from(options: argparse.Namespace) -> Watermarker:
     return Watermarker(load_key(options.key[0]) if options.key else None, options.model)
 
 
+def _payload(options: argparse.Namespace) -> Payload | None:
+    return options.text if options.id is None else parse_identifier(options.id)
+
+
+def _uses_streams(options: argparse.Namespace) -> bool:
+    return streams.is_piped(options.inputs) or options.output == "-"
+
+
 def _plan(options: argparse.Namespace, found: jobs.Found, output: Path | None, format: str | None) -> list[jobs.Job]:
     one_file = output is not None and jobs.names_a_file(options.output, [] if options.manifest else options.inputs)
     if options.manifest:
@@ -42,8 +53,7 @@ def _plan(options: argparse.Namespace, found: jobs.Found, output: Path | None, f
             raise ValueError(f"--output {output} names one file; with a manifest, name a folder.")
         planned = read_manifest(options.manifest, found, output, format)
     else:
-        payload = options.text if options.id is None else parse_identifier(options.id)
-        planned = (jobs.plan_one_file if one_file else jobs.plan)(found, output, payload, format)  # type: ignore[arg-type]
+        planned = (jobs.plan_one_file if one_file else jobs.plan)(found, output, _payload(options), format)  # type: ignore[arg-type]
     if output is None:
         return jobs.check_in_place(planned)
     return jobs.check_copies(planned, [*options.key, options.manifest, model_folder(options)])
@@ -66,6 +76,8 @@ def _plan_for_recipients(
 def _worker(options: argparse.Namespace, format: str | None) -> Callable[[jobs.Job], Outcome]:
     marker = marker_from(options)
     shared = {"strength": options.strength, "verify": not options.no_verify, "drop_extras": options.drop_extras}
+    if _uses_streams(options):
+        return functools.partial(streams.mark, marker, format=format, overwrite=options.overwrite, **shared)
     if options.in_place:
         receipts = Receipts((cache := cache_folder()) and cache / "marked-in-place.log")
         return functools.partial(mark_in_place, marker, receipts=receipts, **shared)
@@ -73,28 +85,56 @@ def _worker(options: argparse.Namespace, format: str | None) -> Callable[[jobs.J
     return functools.partial(mark_copy, marker, format=format, overwrite=options.overwrite, folders=folders, **shared)
 
 
+def _as_json(options: argparse.Namespace, job: jobs.Job, outcome: Outcome | None, problem: str | None) -> str:
+    files = {"path": str(job.source), "output": str(job.target)}
+    if outcome is None:
+        return json.dumps(files | {"status": "failed", "error": problem})
+    return json.dumps(
+        {
+            **files,
+            "status": outcome.status,
+            **payload_fields(job.payload),
+            "public": not options.key,
+            "key": str(options.key[0]) if options.key else None,
+            "serials": [serial.hex() for serial in outcome.serials],
+            "notes": outcome.notes,
+        }
+    )
+
+
+def _as_sentence(options: argparse.Namespace, job: jobs.Job, outcome: Outcome) -> str:
+    notes: list[str] = [] if outcome.status == "marked" else [outcome.status]
+    notes += [] if options.key else ["public: anyone can read or forge it"]
+    return f"{job.source} -> {job.target}" + "".join(f" ({note})" for note in (*notes, *outcome.notes))
+
+
+def _plan_all(options: argparse.Namespace, format: str | None) -> tuple[list[jobs.Job], Recorder | None, int]:
+    """The jobs, the keeper of their record if they have one, and the number of files that are not pictures."""
+    if _uses_streams(options):
+        return [streams.plan(options, _payload(options), format)], None, 0
+    output = None if options.in_place else local_path(options.output)
+    found = jobs.find_pictures(options.inputs, skipped=output)
+    if options.recipients:
+        return *_plan_for_recipients(options, found, output, format), found.others
+    return _plan(options, found, output, format), None, found.others
+
+
 def embed(options: argparse.Namespace) -> int:
     if options.in_place and options.format:
         raise ValueError("--in-place keeps each file's format and name. To convert, use --output.")
-    output = None if options.in_place else local_path(options.output)
-    found = jobs.find_pictures(options.inputs, skipped=output)
     format = options.format and formats.EXTENSIONS[f".{options.format}"]
-    if options.recipients:
-        planned, recorder = _plan_for_recipients(options, found, output, format)
-    else:
-        planned, recorder = _plan(options, found, output, format), None
+    planned, recorder, others = _plan_all(options, format)
     counts = collections.Counter({"marked": 0, "already done": 0, "left as it was": 0, "failed": 0})
     for job, outcome, problem in outcomes(_worker(options, format), planned, options.threads):
         counts["failed" if problem else outcome.status] += 1
         if problem:
             say(f"error: {job.source}: {problem}", error=True)
-            continue
-        if recorder:
+        elif recorder:
             recorder.add(job, outcome.serials)
-        notes = [] if outcome.status == "marked" else [outcome.status]
-        notes += [] if options.key else ["public: anyone can read or forge it"]
-        say(f"{job.source} -> {job.target}" + "".join(f" ({note})" for note in (*notes, *outcome.notes)))
+        if options.json or not problem:
+            line = _as_json(options, job, outcome, problem) if options.json else _as_sentence(options, job, outcome)
+            say(line, error=job.target is STREAM)
     if recorder and recorder.path.exists():
-        say(f"The record of these copies is {recorder.path}. Keep it, and do not send it.")
-    summarise(counts, found.others)
+        say(f"The record of these copies is {recorder.path}. Keep it, and do not send it.", error=options.json)
+    summarise(counts, others, error=options.json)
     return ERROR if counts["failed"] else 0

@@ -10,9 +10,8 @@ from hiwl_jax import formats
 from hiwl_jax.cli.arguments import model_folder
 from hiwl_jax.cli.progress import outcomes, summarise
 from hiwl_jax.cli.readings import COLUMNS, as_record, as_row, as_sentence
-from hiwl_jax.files.jobs import find_pictures
+from hiwl_jax.cli.streams import REDIRECTED_INPUT, find_inputs, opened_input
 from hiwl_jax.files.manifests import is_manifest
-from hiwl_jax.files.opening import opened
 from hiwl_jax.files.record import is_record
 from hiwl_jax.mark.watermarker import Watermarker
 from watermark_common.cli.terminal import ERROR, NOT_FOUND, PIPE_CLOSED, say
@@ -23,7 +22,7 @@ from watermark_common.keys import load_key
 
 
 def _check_table_name(options: argparse.Namespace, pictures: list[Path]) -> None:
-    Inputs([*pictures, *options.key, model_folder(options)]).check_output(options.csv)
+    Inputs([*pictures, REDIRECTED_INPUT, *options.key, model_folder(options)]).check_output(options.csv)
     refuse_irreplaceable(options.csv)
     if options.csv.suffix.lower() in formats.EXTENSIONS:
         raise ValueError(f"--csv {options.csv} is named like a picture; expected the name of a table.")
@@ -34,7 +33,7 @@ def _check_table_name(options: argparse.Namespace, pictures: list[Path]) -> None
 
 def read(options: argparse.Namespace) -> int:
     keys: list[bytes | None] = [load_key(path) for path in options.key] or [None]
-    found = find_pictures(options.inputs)
+    found = find_inputs(options.inputs)
     paths = [picture.path for picture in found.pictures]
     if options.csv:
         _check_table_name(options, paths)
@@ -43,7 +42,7 @@ def read(options: argparse.Namespace) -> int:
     absent = "no mark found for the given key" if options.key else "no public mark found; a keyed one needs --key"
 
     def work(path: Path) -> list[dict[str, Any]]:
-        with opened(path) as data:
+        with opened_input(path) as data:
             return [as_record(reading, options.key) for reading in marker.read_all(data, keys)]
 
     for path, records, problem in outcomes(work, paths, options.threads):

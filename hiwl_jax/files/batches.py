@@ -45,12 +45,12 @@ def _payload(job: Job) -> Payload:
     return job.payload
 
 
-def _outcome(marked: MarkedFile, strength: float) -> Outcome:
+def outcome_of(marked: MarkedFile, strength: float) -> Outcome:
     raised = (f"strength raised to {marked.strength:g}",) if marked.strength != strength else ()
     return Outcome("marked", (*marked.notes, *raised), marked.serials)
 
 
-def _holds(path: Path, data: bytes) -> bool:
+def holds(path: Path, data: bytes) -> bool:
     return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
 
 
@@ -73,7 +73,7 @@ def mark_copy(
     format = format or _format_for(source, target)
     with opened(source, format) as data:  # The memory stays reserved until the copy is written.
         marked = marker.embed_file(data, payload, strength, format=format, **options)
-        if _holds(target, marked.data):
+        if holds(target, marked.data):
             return Outcome("already done", serials=marked.serials)
         if overwrite and target in folders and not _carries_a_mark(marker, target):
             raise ValueError(
@@ -83,10 +83,10 @@ def mark_copy(
         try:
             _save(source, target, marked.data, overwrite)
         except FileExistsError:
-            if _holds(target, marked.data):  # Another run has just written it.
+            if holds(target, marked.data):  # Another run has just written it.
                 return Outcome("already done", serials=marked.serials)
             raise
-    return _outcome(marked, strength)
+    return outcome_of(marked, strength)
 
 
 def mark_in_place(marker: Watermarker, job: Job, strength: float, receipts: Receipts, **options: Any) -> Outcome:
@@ -97,7 +97,7 @@ def mark_in_place(marker: Watermarker, job: Job, strength: float, receipts: Rece
             marked = marker.embed_file(data, payload, strength, **options)
             receipts.add(marked.data, strength)
             in_place.rewrite(job.source, data, marked.data)
-            return _outcome(marked, strength)
+            return outcome_of(marked, strength)
     if present != payload:
         raise ValueError("It already carries another payload under this key; mark the original instead.")
     if (earlier := receipts.strength(data)) is None:

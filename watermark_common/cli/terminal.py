@@ -62,7 +62,8 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _path(text: str) -> Path:
+def path_argument(text: str) -> Path:
+    """The type of an option that is a path."""
     try:
         return local_path(text)
     except ValueError as error:
@@ -85,7 +86,7 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.register("type", Path, _path)  # A shell leaves the ~ in --output=~/marked alone.
+        self.register("type", Path, path_argument)  # A shell leaves the ~ in --output=~/marked alone.
         self._add_late: Callable[[argparse.ArgumentParser], None] | None = None
 
     def add_arguments_from(self, module: str) -> None:

@@ -19,7 +19,7 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     if re.match(r"\w\w+://", text := os.fspath(path)):
         raise ValueError(f"Got {text}; expected a path on this machine. Download it, or mount its bucket.")
     if path == "-":
-        raise ValueError("Got -, but standard input and output are not supported; expected a file or folder.")
+        raise ValueError("Got -, but standard input and output are not supported here; expected a file or folder.")
     if not text:
         raise ValueError("Got an empty path; expected a file or folder.")
     return Path(os.path.expanduser(text))  # noqa: PTH111  Path.expanduser fails on a file named ~draft.jpg.

@@ -83,7 +83,6 @@ def test_verification_raises_the_strength_or_leaves_no_file(hiwl, photo):
     [
         ("embed cup.jpg --output cup.jpg --text x --overwrite", "--in-place"),
         ("embed cup.jpg --output clear.png --text x", "--overwrite"),
-        ("embed cup.jpg --output - --text x", "standard input and output"),
         ("read cup.jpg --csv -", "standard input and output"),
         ("embed cup.jpg --output o.jxl --text x", "Cannot write .jxl"),
         ("embed sub --output o.jxl --text x", "Cannot write .jxl"),
