@@ -18,6 +18,7 @@ from hiwl_jax.formats.conversion import convert
 from hiwl_jax.formats.errors import Refusal, reporting
 from hiwl_jax.formats.heif import avif, heic
 from hiwl_jax.formats.metadata import exif
+from hiwl_jax.formats.motion import with_motion
 from hiwl_jax.formats.picture import Frame, Header, Picture, check_limits
 
 SNIFFED_BYTES = 64
@@ -86,7 +87,8 @@ def decode(data: bytes, target: str) -> Picture:
 def encode(picture: Picture, name: str) -> bytes:
     """The file of a picture that was decoded for the format `name`."""
     with reporting(f"write it as {name}"):
-        return FORMATS[name].module.encode(picture)
+        still = FORMATS[name].module.encode(picture)
+        return with_motion(still, picture.motion) if picture.motion else still
 
 
 def views(data: bytes, scale: float = 1) -> Iterator[Frame]:

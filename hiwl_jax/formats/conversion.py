@@ -54,7 +54,7 @@ def _carry_metadata(picture: Picture, target: str) -> None:
     if extension := metadata.pop("xmp_extension", None):
         metadata["xmp"] = xmp.join_extension(metadata.get("xmp", b""), extension)
     if "xmp" in metadata:
-        metadata["xmp"] = xmp.without_appended_images(metadata["xmp"])
+        metadata["xmp"] = xmp.without_appended_images(xmp.without_video(metadata["xmp"]))
     if "text" not in holds and (text := metadata.pop("text", None)):
         if "xmp" in holds:
             metadata["xmp"] = xmp.with_text(metadata.get("xmp", b""), text)
@@ -99,7 +99,7 @@ def convert(picture: Picture, source: str, target: str) -> Picture:
     """The picture, ready to be written as `target`. Raises ValueError if that format cannot hold it."""
     if target not in _HOLDS:
         raise Refusal(f"Cannot write it as {target}. Keep it as {source}, or choose PNG, JPEG, TIFF or WEBP.")
-    if source == "JPEG":  # Its further frames are other views, which are among the extras.
+    if source in ("JPEG", "HEIC"):  # Its further frames are other views, which are among the extras.
         picture.frames = [picture.frames[0]._replace(quantiser=None)]
     elif source == "PNG" and picture.native.has_poster:
         del picture.frames[0]
@@ -114,4 +114,4 @@ def convert(picture: Picture, source: str, target: str) -> Picture:
         _turn_upright(picture)
     if "transparency" not in _HOLDS[target] and (first := picture.frames[0]).has_alpha:
         picture.frames = [Frame(np.ascontiguousarray(first.pixels[..., :-1]), first.mode[:-1])]
-    return dataclasses.replace(picture, native=None)
+    return dataclasses.replace(picture, native=None, motion=None)

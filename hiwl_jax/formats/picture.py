@@ -89,6 +89,19 @@ class Frame(NamedTuple):
         return self._replace(pixels=self.pixels[..., :3], mode="RGB") if self.mode == "RGBX" else self
 
 
+class Motion(NamedTuple):
+    """A motion photo's `tail`: all that follows its still, from `start` in the file. It has a video in each span."""
+
+    tail: bytes
+    start: int
+    spans: list[slice]
+    marked: tuple[bytes, ...] = ()  # The videos to write. Without them, a copy is a plain still.
+
+    @property
+    def videos(self) -> list[bytes]:
+        return [self.tail[span] for span in self.spans]
+
+
 def _mention(mentioned: list[str], text: str) -> None:
     """Adds the text once. A file with countless odd parts still gets a short report."""
     text = text if len(mentioned) < _MOST_MENTIONS or text in (VIDEO, SIGNATURE_REMOVED, *mentioned) else "more"
@@ -104,6 +117,7 @@ class Picture:
         metadata: What any format might hold: `icc_profile`, `exif` (with no prefix), `xmp` and `iptc` as bytes, `dpi`,
             `text` as pairs of keyword and text, and the colour space as `code_points` or `calibration`.
         native: Whatever else its own format needs. It is None once the picture is converted.
+        motion: A motion photo's videos, if the format can hold them again.
         notes: How the copy will differ from the original, besides the mark.
         extras: Contents that the copy cannot hold. Leaving them out needs the user's consent.
         native_extras: Contents that only its own format holds. Converting makes them extras.
@@ -115,6 +129,7 @@ class Picture:
     plays: int = 1  # Of an animation; 0 is for ever.
     lossless: bool = True
     native: Any = None
+    motion: Motion | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
     extras: list[str] = dataclasses.field(default_factory=list)
     native_extras: list[str] = dataclasses.field(default_factory=list)

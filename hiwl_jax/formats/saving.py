@@ -1,5 +1,6 @@
 """Encoding steps that several formats share."""
 
+import functools
 import io
 import os
 from collections.abc import Callable, Iterable
@@ -20,9 +21,15 @@ def save_with_pillow(frames: list[Frame], format: str, **options: Any) -> bytes:
         return file.read()
 
 
-def as_large_as(size: int | None, qualities: Iterable[int], encode: Callable[[int], bytes]) -> bytes:
-    """The file at the lowest quality that nearly gives `size` bytes. Lossy files do not record their own quality."""
+def matching_quality(size: int | None, qualities: Iterable[int], size_at: Callable[[int], int]) -> int:
+    """The lowest quality that nearly gives `size` bytes, or else the last. Lossy files do not record their own."""
     for quality in qualities:
-        if len(saved := encode(quality)) >= 0.9 * (size or 0):
+        if size_at(quality) >= 0.9 * (size or 0):
             break
-    return saved
+    return quality
+
+
+def as_large_as(size: int | None, qualities: Iterable[int], encode: Callable[[int], bytes]) -> bytes:
+    """The file at that quality."""
+    latest = functools.lru_cache(1)(encode)
+    return latest(matching_quality(size, qualities, lambda quality: len(latest(quality))))

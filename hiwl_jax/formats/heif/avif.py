@@ -19,6 +19,7 @@ from hiwl_jax.formats.heif import contents
 from hiwl_jax.formats.heif.boxes import Container
 from hiwl_jax.formats.metadata import exif, take_blocks
 from hiwl_jax.formats.metadata.colour import CodePoints
+from hiwl_jax.formats.motion import take_boxed_motion
 from hiwl_jax.formats.picture import (
     Frame,
     Header,
@@ -115,11 +116,13 @@ def _plays(file: Container) -> int:
 
 
 def decode(data: bytes) -> Picture:
-    image, file, count = _open(data), Container(data), header(data).frames
+    picture = Picture([], lossless=False)
+    file = take_boxed_motion(data, picture)
+    image, count = _open(data := file.data), header(data).frames
     if (flags := _flags(file)) & _DEEP:
         raise refuse_depth(12 if flags & _TWELVE_BITS else 10, "an 8-bit AVIF, or a 16-bit PNG or TIFF")
     frames = all_frames(_open_animation(data), count) if count > 1 else [_still(file)]
-    picture = Picture([_cropped(file, frame) for frame in frames], plays=_plays(file), lossless=False)
+    picture.frames, picture.plays = [_cropped(file, frame) for frame in frames], _plays(file)
     if picture.frames[0].pixels.shape != frames[0].pixels.shape:
         picture.note("its crop was applied to the pixels")
     properties = contents.take_contents(file, picture, image.info.get("icc_profile"))

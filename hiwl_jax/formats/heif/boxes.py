@@ -62,6 +62,9 @@ class Container:
         self.data, self.top = data, list(boxes(data, 0, len(data)))
         self.primary = 0
         self.kinds: dict[int, bytes] = {}  # An item's type, or its media type if it has one.
+        self.entries: dict[int, Box] = {}  # The box that declares each item.
+        self.hidden: set[int] = set()
+        self.essential: set[tuple[int, Box]] = set()  # The properties that a reader of an item must understand.
         self.extents: dict[int, list[Extent]] = collections.defaultdict(list)
         self.references: list[tuple[bytes, int, int]] = []  # The kind, from which item, and to which.
         self._properties: dict[int, list[Box]] = collections.defaultdict(list)
@@ -84,6 +87,9 @@ class Container:
     def body(self, box: Box) -> bytes:
         return self.data[box.body : box.end]
 
+    def whole(self, box: Box) -> bytes:
+        return self.data[box.start : box.end]
+
     def _read_kinds(self) -> None:
         for listing in self.find(b"meta", b"iinf"):
             cursor = _Cursor(self.data, listing)
@@ -91,6 +97,8 @@ class Container:
                 entry = _Cursor(self.data, box)
                 item, _, kind = entry.number(4 if entry.version > 2 else 2), entry.field(2), self.data[entry.field(4)]
                 self.kinds[item] = self.data[entry.at : box.end].split(b"\0")[1] if kind == b"mime" else kind
+                self.entries[item] = box
+                self.hidden.update([item] * (entry.flags & 1))
 
     def _read_extents(self) -> None:
         inline, total = next((box.body for box in self.find(b"meta", b"idat")), 0), 0
@@ -129,8 +137,12 @@ class Container:
             for _ in range(cursor.number(4)):
                 item = cursor.number(4 if cursor.version else 2)
                 self._associations[item] = box, cursor.at, size
-                numbers = [cursor.number(size) % (1 << 8 * size - 1) for _ in range(cursor.number(1))]
-                self._properties[item] += [pool[number - 1] for number in numbers if number]
+                for essential, number in (
+                    divmod(cursor.number(size), 1 << 8 * size - 1) for _ in range(cursor.number(1))
+                ):
+                    if number:
+                        self._properties[item].append(pool[number - 1])
+                        self.essential.update([(item, pool[number - 1])] * essential)
 
     def properties(self, item: int, kind: bytes | None = None) -> list[Box]:
         return [box for box in self._properties[item] if kind in (None, box.kind)]
@@ -143,6 +155,27 @@ class Container:
     def sources(self, kind: bytes, target: int) -> list[int]:
         """The items that refer to `target` in this way."""
         return [source for each, source, to in self.references if (each, to) == (kind, target)]
+
+    def all_sources(self, kind: bytes) -> set[int]:
+        """The items that refer to any other in this way."""
+        return {source for each, source, _ in self.references if each == kind}
+
+    def targets(self, kind: bytes, source: int) -> list[int]:
+        """The items that `source` refers to in this way, in order."""
+        return [target for each, item, target in self.references if (each, item) == (kind, source)]
+
+    def with_parts(self, items: set[int]) -> set[int]:
+        """These images, and those that they are put together from."""
+        for _ in range(3):
+            items = items | {target for kind, source, target in self.references if kind == b"dimg" and source in items}
+        return items
+
+    def with_primary(self, item: int) -> bytes:
+        """The file with another of its images as the picture."""
+        if item == self.primary:
+            return self.data
+        box = self.find(b"meta", b"pitm")[-1]
+        return self.data[: box.body + 4] + item.to_bytes(box.end - box.body - 4) + self.data[box.end :]
 
     def with_properties(self, added: list[bytes]) -> bytes:
         """The file with these whole boxes added to the picture's properties. It must have no tracks."""

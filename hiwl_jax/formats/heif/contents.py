@@ -3,14 +3,14 @@
 import struct
 from collections.abc import Collection
 
+from hiwl_jax.formats.heif import scene
 from hiwl_jax.formats.heif.boxes import TRANSFORMS, Box, Container
+from hiwl_jax.formats.heif.scene import EXIF, XMP
 from hiwl_jax.formats.metadata import take_blocks
 from hiwl_jax.formats.metadata.colour import UNSPECIFIED, CodePoints
-from hiwl_jax.formats.picture import PREVIEW_REMOVED, SIGNATURE_REMOVED, VIDEO, Picture, printable
+from hiwl_jax.formats.picture import PREVIEW_REMOVED, SIGNATURE_REMOVED, VIDEO, VIDEO_START, Picture, printable
 
 _C2PA_BOX = bytes.fromhex("d8fec3d61b0e483c92975828877ec481")
-_EXIF, _XMP = b"Exif", b"application/rdf+xml"
-_ALPHA_LABELS = b"urn:mpeg:mpegB:cicp:systems:auxiliary:alpha", b"urn:mpeg:hevc:2015:auxid:1"
 # Properties that an encoder writes anew, or that decoding applies.
 _REWRITTEN = {b"av1C", b"hvcC", b"a1op", b"a1lx", b"lsel", b"ispe", b"pixi", b"colr", *TRANSFORMS}
 # Properties that stay true of the marked picture, and are copied.
@@ -20,16 +20,9 @@ _COPIED |= {b"pasp": "the shape of its pixels"}
 _LONGEST_GAP = 64  # Writers leave a few unused bytes between items.
 
 
-def _with_tiles(file: Container, items: set[int]) -> set[int]:
-    """These images, and those that they are put together from."""
-    for _ in range(3):
-        items = items | {target for kind, source, target in file.references if kind == b"dimg" and source in items}
-    return items
-
-
 def picture_properties(file: Container, kind: bytes) -> list[bytes]:
     """The picture's properties of this kind. A grid of tiles may leave them to its tiles."""
-    for item in (file.primary, *sorted(_with_tiles(file, {file.primary}))):
+    for item in (file.primary, *sorted(file.with_parts({file.primary}))):
         if found := file.properties(item, kind):
             return [file.body(box) for box in found]
     return []
@@ -52,30 +45,24 @@ def code_points_to_write(picture: Picture) -> CodePoints:
 
 def _take_metadata(file: Container, picture: Picture, icc_profile: bytes | None) -> set[int]:
     """Records the colour space, EXIF and XMP, and returns the items that held them."""
-    described = {source for kind, source, _ in file.references if kind == b"cdsc"}
+    described = file.all_sources(b"cdsc")
     own = [*file.sources(b"cdsc", file.primary), *(item for item in file.kinds if item not in described)]
     items = {file.kinds.get(item): item for item in reversed(own)}
-    block, packet = (file.content(items[kind]) if kind in items else b"" for kind in (_EXIF, _XMP))
+    block, packet = (file.content(items[kind]) if kind in items else b"" for kind in (EXIF, XMP))
     take_blocks(picture, icc_profile, block[4 + int.from_bytes(block[:4]) :], packet)
     if numbers := nclx(file):
         code_points = CodePoints(*numbers[:2])
         if not icc_profile or code_points.calibration() is None:  # A profile overrules it, but cannot say HDR.
             picture.metadata["code_points"] = code_points
-    return {items[kind] for kind in (_EXIF, _XMP) if kind in items}
+    return {items[kind] for kind in (EXIF, XMP) if kind in items}
 
 
 def _account_for_items(file: Container, picture: Picture, taken: set[int], copied: Collection[bytes]) -> None:
-    auxiliary = {source for kind, source, _ in file.references if kind == b"auxl"}
-    alphas = {
-        item
-        for item in auxiliary
-        if any(file.body(box)[4:].startswith(_ALPHA_LABELS) for box in file.properties(item, b"auxC"))
-    }
-    kept = _with_tiles(file, {file.primary} | alphas)
-    previews = _with_tiles(file, {source for kind, source, _ in file.references if kind == b"thmb"})
-    gain_maps = _with_tiles(file, {item for item, kind in file.kinds.items() if kind == b"tmap"})
-    maps = _with_tiles(file, auxiliary)
-    descriptions = {source for kind, source, _ in file.references if kind == b"cdsc"}
+    kept = file.with_parts({file.primary} | scene.alphas(file))
+    previews = file.with_parts(scene.previews(file))
+    gain_maps = file.with_parts({item for item, kind in file.kinds.items() if kind == b"tmap"})
+    maps = file.with_parts(file.all_sources(b"auxl"))
+    descriptions = file.all_sources(b"cdsc")
     of_other_images = descriptions - set(file.sources(b"cdsc", file.primary))
     for item, kind in file.kinds.items():
         if item in kept or item in taken or item in of_other_images:
@@ -83,9 +70,9 @@ def _account_for_items(file: Container, picture: Picture, taken: set[int], copie
         if item in previews:
             picture.note(PREVIEW_REMOVED)
         elif item in gain_maps or item in maps:
-            picture.add_extra("depth or gain maps")
+            picture.add_extra(scene.MAPS)
         elif file.properties(item, b"ispe"):
-            picture.add_extra("further images")
+            picture.add_extra(scene.FURTHER_IMAGES)
         elif kind.startswith(b"video/"):
             picture.add_extra(VIDEO)
         elif (content := file.content(item)) in copied:
@@ -117,6 +104,9 @@ def _account_for_boxes(file: Container, picture: Picture) -> None:
         elif box.kind == b"mdat":
             if not file.find(b"moov"):
                 _account_for_unlisted_data(file, box, picture)
+        elif box.kind == b"free" and not VIDEO_START.search(file.body(box)):
+            if file.body(box).strip(b"\0"):  # No reader looks there. Samsung's phones fill it with a log.
+                picture.note("left out its free box")
         elif box.kind not in (b"ftyp", b"meta", b"moov"):
             picture.leave_out(f"its {printable(box.kind)} box", file.body(box))
     picture.leave_out("data after the picture", file.data[end:])
@@ -126,22 +116,27 @@ def _account_for_boxes(file: Container, picture: Picture) -> None:
 
 
 def take_contents(
-    file: Container, picture: Picture, icc_profile: bytes | None, copied: Collection[bytes] = ()
+    file: Container,
+    picture: Picture,
+    icc_profile: bytes | None,
+    copied: Collection[bytes] = (),
+    kept: Collection[int] = (),
 ) -> list[bytes]:
     """Records a file's metadata in its decoded picture, and all that a copy will lack.
 
-    `copied` has the contents of other items that the encoder will write again. Returns the property boxes to add to
-    the copy.
+    `copied` has the contents of other items that the encoder will write again, and `kept` the items that stay whole,
+    with their properties. Returns the property boxes to add to the copy.
     """
-    _account_for_items(file, picture, _take_metadata(file, picture, icc_profile), copied)
+    _account_for_items(file, picture, _take_metadata(file, picture, icc_profile) | set(kept), copied)
     _account_for_boxes(file, picture)
-    kept = []
+    properties = []
     for box in file.properties(file.primary):
         if box.kind in _REWRITTEN or (box.kind == b"pasp" and file.body(box)[:4] == file.body(box)[4:]):
             continue
         if box.kind in _COPIED and len(picture.frames) == 1:
-            kept.append(file.data[box.start : box.end])
+            properties.append(file.whole(box))
             picture.native_details.append(_COPIED[box.kind])
         else:
-            picture.leave_out(_COPIED.get(box.kind, f"its {printable(box.kind)} property"), file.body(box))
-    return kept
+            account = picture.keep_natively if kept else picture.leave_out
+            account(_COPIED.get(box.kind, f"its {printable(box.kind)} property"), file.body(box))
+    return properties

@@ -18,7 +18,8 @@ from hiwl_jax.formats.jpeg.metadata import INDEX
 from hiwl_jax.formats.jpeg.segments import APP1, APP2, END, START, Segment, find, pack, split
 from hiwl_jax.formats.metadata.previews import blank_jpegs
 from hiwl_jax.formats.metadata.tags import TagReader
-from hiwl_jax.formats.picture import MOST_PIXELS, VIDEO, VIDEO_START, Frame, Header, Picture, check_limits
+from hiwl_jax.formats.motion import take_motion
+from hiwl_jax.formats.picture import MOST_PIXELS, VIDEO_START, Frame, Header, Picture, check_limits
 from hiwl_jax.formats.saving import save_with_pillow
 
 _GAIN_MAP = re.compile(rb"hdrgm:|HDRGainMap|urn:iso:std:iso:ts:21496")
@@ -143,12 +144,21 @@ def _decode_image(data: bytes, picture: Picture) -> _Image:
     return _Image(memoryview(data)[: layout.end], metadata.clean(layout.segments, picture), coding)
 
 
+def _without_motion(data: bytes, picture: Picture) -> bytes:
+    """The file up to the end of its images. A motion photo's video, and the data around that, go into the picture."""
+    if not VIDEO_START.search(data):
+        return data
+    end = max([split(data).end, *(image.end for image in _further_images(data))])
+    if not (video := VIDEO_START.search(data, end)):
+        return data
+    if data.startswith(START, end):  # Maps that the index does not list come before the size of the video's first box.
+        end = video.start() - 4
+    take_motion(data, end, picture, functools.partial(_may_show_picture, data))
+    return data[:end]
+
+
 def _cleaned_trailer(data: bytes, trailer: bytes, picture: Picture) -> bytes:
-    """What a copy keeps of the bytes after the last image: all but a video and previews."""
-    if video := VIDEO_START.search(trailer):
-        picture.add_extra(VIDEO)
-        maps = trailer[: video.start() - 4]  # Less the size of the video's first box.
-        trailer = maps if maps.startswith(START) else b""
+    """What a copy keeps of the bytes after the last image: all but previews."""
     trailer = blank_jpegs(trailer, picture, functools.partial(_may_show_picture, data))
     picture.keep_natively("data after the picture", trailer)
     return trailer
@@ -156,7 +166,8 @@ def _cleaned_trailer(data: bytes, trailer: bytes, picture: Picture) -> bytes:
 
 def decode(data: bytes) -> Picture:
     decoded_bytes(data)  # Raises if the further images are past the limit.
-    picture, further = Picture([], lossless=False), _further_images(data)
+    picture = Picture([], lossless=False)
+    further = _further_images(data := _without_motion(data, picture))
     images = [_decode_image(data, picture)]
     if further:
         picture.native_extras.append("further images")

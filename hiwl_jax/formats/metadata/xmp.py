@@ -5,6 +5,7 @@ some containers need the length to stay.
 """
 
 import re
+from collections.abc import Callable
 from html import escape
 
 from hiwl_jax.formats.errors import Refusal
@@ -23,6 +24,9 @@ _MANIFEST_LINK = re.compile(rb"jumbf|c2pa|/manifests?\b", re.IGNORECASE)
 _VIDEO_FLAGS = _property(rb"\w{1,20}:(?:MotionPhoto|MicroVideo)\w*")
 _DIRECTORY = _property(rb"\w{0,20}Container\w{0,5}:Directory")  # Lists what is appended to the file.
 _LIST_ITEM = re.compile(rb"<rdf:li\b(?:[^<>]*/>|(?:(?!</?rdf:li\b).)*+</rdf:li>)", re.DOTALL)
+_LENGTH = re.compile(rb"""(\w:(?:Length|MicroVideoOffset|VideoLength)(?:\s*=\s*["']|>))(\d{1,10})(["']|</[\w:]+>) *""")
+_LONGEST_LENGTH = 10  # Digits.
+_PLAIN_PACKET = re.compile(rb"<rdf:RDF\b[^\0]{0,1000000}?</rdf:RDF>")
 _GAIN_MAP = _property(rb"hdrgm:\w+")
 _EXTENSION_LINK = _property(rb"xmpNote:HasExtendedXMP")
 _NAMESPACE = re.compile(rb"""\s(xmlns:[\w.-]+)\s*=\s*(?:"[^"]*"|'[^']*')""")
@@ -53,17 +57,44 @@ def _without_video_item(directory: re.Match[bytes]) -> bytes:
     return rest if len(_LIST_ITEM.findall(rest)) > 1 else _spaces(directory)
 
 
+def _claims_video(packet: bytes) -> bool:
+    return b"MotionPhoto" in packet or b"MicroVideo" in packet
+
+
+def without_video(packet: bytes) -> bytes:
+    """The packet less its claims of a motion video."""
+    return _DIRECTORY.sub(_without_video_item, _VIDEO_FLAGS.sub(_spaces, packet)) if _claims_video(packet) else packet
+
+
+def _with_room_for_lengths(packet: bytes) -> bytes:
+    """Spaces after each length let `with_lengths` change it once the packet lies in a file."""
+    return _LENGTH.sub(lambda found: found[0] + b" " * (_LONGEST_LENGTH - len(found[2])), packet)
+
+
+def with_lengths(packet: bytes, lengths: dict[int, int]) -> bytes:
+    """A motion photo's cleaned packet, at the same size, with these lengths of the file's parts replaced."""
+
+    def replaced(found: re.Match[bytes]) -> bytes:
+        new = b"%s%d%s" % (found[1], lengths.get(int(found[2]), int(found[2])), found[3])
+        return new.ljust(len(found[0])) if len(new) <= len(found[0]) else found[0]
+
+    return _LENGTH.sub(replaced, packet)
+
+
+def edit_video_claims(file: bytes, edit: Callable[[bytes], bytes]) -> bytes:
+    """Applies an edit that keeps the size to each packet that claims a video, within a JPEG, HEIC or AVIF."""
+    return _PLAIN_PACKET.sub(lambda found: edit(found[0]) if _claims_video(found[0]) else found[0], file)
+
+
 def clean(packet: bytes, picture: Picture) -> bytes:
-    """The packet less its previews, and its links to what no marked copy has: a C2PA manifest, or a video."""
+    """The packet less its previews, and its links to what the copy will lack: a C2PA manifest, or a video."""
     cleaned = _PREVIEWS.sub(_spaces, packet)
     if cleaned != packet:
         picture.note(PREVIEW_REMOVED)
     if any(_MANIFEST_LINK.search(found[0]) for found in _PROVENANCE.finditer(cleaned)):
         cleaned = _PROVENANCE.sub(_spaces, cleaned)
         picture.note(SIGNATURE_REMOVED)
-    if b"MotionPhoto" in cleaned or b"MicroVideo" in cleaned:
-        cleaned = _DIRECTORY.sub(_without_video_item, _VIDEO_FLAGS.sub(_spaces, cleaned))
-    return cleaned
+    return _with_room_for_lengths(cleaned) if picture.motion and _claims_video(cleaned) else without_video(cleaned)
 
 
 def without_appended_images(packet: bytes) -> bytes:
