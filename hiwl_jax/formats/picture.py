@@ -53,7 +53,8 @@ class Frame(NamedTuple):
     mode: str
     duration: float = 0  # Milliseconds.
     quantiser: Quantiser | None = None  # If it was saved so, and will be again.
-    reduction: int = 1  # How many times smaller than in the file each side was decoded.
+    reduction: int = 1  # How many times smaller than in the file each side was decoded, rounded up.
+    full_size: tuple[int, int] | None = None  # Its height and width in the file, if it may have been reduced.
 
     @property
     def has_alpha(self) -> bool:

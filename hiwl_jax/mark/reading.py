@@ -39,13 +39,12 @@ class Reading:
 
 
 def describe(finding: Finding, layout: Layout, key_index: int, size: tuple[int, int], reduction: int = 1) -> Reading:
-    """The reading of a mark in a picture of `size` (height, width), which was decoded `reduction` times smaller."""
-    edit = finding.sides @ np.linalg.inv(layout.basis(*size))
+    """The reading of a mark in a picture of `size` (height, width), which was searched `reduction` times smaller."""
+    height, width = size
+    edit = finding.sides @ np.linalg.inv(layout.basis(math.ceil(height / reduction), math.ceil(width / reduction)))
     mirrored = bool(np.linalg.det(edit) < 0)
     turn = edit * [-1 if mirrored else 1, 1]
-    left, top, right, bottom = (
-        reduction * side for side in coordinates.intersection(finding.region, (0, 0, *size[::-1]))
-    )
+    left, top, right, bottom = (reduction * side for side in finding.region)
     return Reading(
         found=not finding.copied,
         copied=finding.copied,
@@ -59,5 +58,5 @@ def describe(finding: Finding, layout: Layout, key_index: int, size: tuple[int, 
         scale=round(math.sqrt(abs(np.linalg.det(edit))), 3),
         rotation=round(math.degrees(math.atan2(turn[1, 0] - turn[0, 1], np.trace(turn))), 1) + 0.0,
         mirrored=mirrored,
-        region=(left, top, right, bottom),
+        region=coordinates.intersection((left, top, right, bottom), (0, 0, width, height)),
     )

@@ -48,7 +48,7 @@ def readings(
         if min(height, width) >= SHORTEST_SIDE // 2:
             check_aspect(height, width)
             for index, finding in read_marks(frame.to_rgb(), layouts, stages):
-                yield describe(finding, layouts[index][0](), index, (height, width), frame.reduction)
+                yield describe(finding, layouts[index][0](), index, frame.full_size or (height, width), frame.reduction)
 
 
 def _refuse_marked(models: Models, key: bytes, frames: list[Frame]) -> None:

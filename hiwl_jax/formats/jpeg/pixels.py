@@ -121,7 +121,7 @@ def _decode(plain: bytes, coding: Coding, reduction: int, strict: bool) -> Frame
         return from_pillow(JpegImagePlugin.JpegImageFile(io.BytesIO(ending)))
     if mode == "CMYK":  # Ink is stored inverted.
         np.invert(pixels, out=pixels)
-    return Frame(pixels, mode, reduction=reduction)
+    return Frame(pixels, mode, reduction=reduction, full_size=(coding.height, coding.width))
 
 
 def view(data: bytes, shortest_side: float) -> Frame:

@@ -92,7 +92,8 @@ def test_a_sound_files_oddities_are_not_logged(copy, small, caplog):
 
 
 def test_rare_subsampling_is_no_damage(copy):
-    assert copy(oddly_sampled()).notes == ("its rare kind of subsampling became 4:4:4",)
+    subsampling, plainness = copy(oddly_sampled()).notes  # It is all grey, so there is nothing to bind a mark to.
+    assert subsampling == "its rare kind of subsampling became 4:4:4" and "too little structure" in plainness
 
 
 def test_a_progressive_jpeg_of_over_two_bytes_a_pixel_stays_progressive(copy, monkeypatch):
