@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-pretrained lint benchmark
+.PHONY: demo test test-pretrained lint benchmark accelerator-check
 
 demo: $(VENV)/.installed output/coffee.jpg output/demo.key
 	$(BIN)/hiwl embed output/coffee.jpg --output output/marked.jpg --text "my photo" --key output/demo.key --overwrite
@@ -27,6 +27,10 @@ benchmark: $(VENV)/.installed
 	$(BIN)/python benchmarks/hiwl_128.py
 	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/commands.py
+
+# It installs nothing, so that it runs where there is no network: in the virtual environment, or else in $(PYTHON).
+accelerator-check:
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m benchmarks.accelerator
 
 output/demo.key: | $(VENV)/.installed
 	$(BIN)/hiwl keygen $@

@@ -5,7 +5,6 @@ python benchmarks/training.py --job=resnet50 --data=tfds:cifar10:train --steps=2
 """
 
 import dataclasses
-import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -22,11 +21,8 @@ from capacity_jax.models.networks import NETWORKS
 from capacity_jax.settings import EmbedSettings, TrainingSettings
 from capacity_jax.tuning import Goal, Objective, tune
 from experiments.launch import launch
-from hiwl_jax.metrics.lpips import load_lpips_params
-from hiwl_jax.networks import build_network
 from hiwl_jax.training import PRESETS, open_source
-from hiwl_jax.training.data import load_batch, prefetch
-from hiwl_jax.training.stages import compile_step, initial_state, make_batch
+from hiwl_jax.training.loop import prepare_job
 
 JOB = flags.DEFINE_enum("job", None, [*PRESETS, *NETWORKS], "A HiWL preset or a classifier.", required=True)
 DATA = flags.DEFINE_string("data", None, "What its trainer takes as --data.", required=True)
@@ -49,13 +45,11 @@ def _carrying(state: Any, run: Callable[[Any, Any], Any]) -> Callable[[Any], Any
 
 def _hiwl() -> Job:
     network_config, config = PRESETS[JOB.value]
-    network = build_network(network_config)
     config = dataclasses.replace(config, batch_size=BATCH_SIZE.value or config.batch_size)
-    compiled = compile_step(network, config, tuple(jax.devices()))
-    state, lpips = compiled.place((initial_state(network, config), config.lpips_weight and load_lpips_params()))
-    crops = prefetch(functools.partial(load_batch, open_source(DATA.value), network_config, config), range(10**6))
-    batches = (make_batch(network, config, step, *each) for step, each in enumerate(crops))
-    return config.batch_size, batches, _carrying(state, lambda state, batch: compiled.run(state, batch, lpips))
+    job, state = prepare_job(network_config, config, open_source(DATA.value))
+    state, constants = job.step.place((state, job.constants))
+    step = _carrying(state, lambda state, batch: job.step.run(state, batch, *constants))
+    return config.batch_size, iter(job.batches(0)), step
 
 
 def _classifier() -> Job:

@@ -1,5 +1,6 @@
 """Checking and cropping uint8 images, and adding a residual to them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import cv2
@@ -14,11 +15,20 @@ def describe(array: np.ndarray) -> str:
     return f"{array.dtype} of shape {array.shape}"
 
 
+def at_least(image: np.ndarray, size: int) -> np.ndarray:
+    """The image, or an enlarged square of it if it is too small for a crop of `size`."""
+    return image if min(image.shape[:2]) >= size else np.asarray(ImageOps.fit(Image.fromarray(image), (size, size)))
+
+
+def crop_corner(shape: Iterable[int], size: int, position: tuple[float, float]) -> list[int]:
+    """The top and left of a square crop at a `position` (down, across) from 0 to 1."""
+    return [int(share * (extent - size)) for share, extent in zip(position, shape, strict=False)]
+
+
 def crop(image: np.ndarray, size: int, position: tuple[float, float] = (0.5, 0.5)) -> np.ndarray:
     """A square crop at a `position` (down, across) from 0 to 1. An image too small for it is enlarged first."""
-    if min(image.shape[:2]) < size:
-        image = np.asarray(ImageOps.fit(Image.fromarray(image), (size, size)))
-    top, left = (int(share * (extent - size)) for share, extent in zip(position, image.shape, strict=False))
+    image = at_least(image, size)
+    top, left = crop_corner(image.shape, size, position)
     return image[top : top + size, left : left + size]
 
 

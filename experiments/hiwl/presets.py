@@ -41,5 +41,6 @@ PRESETS = {
     "cpu": StudySettings(
         model="hiwl-128", training="deep-small", images=200, few_images=20, peer_images=10, timed_images=100
     ),
+    "gpu": StudySettings(training="gpu", few_images=200, peer_images=20),
     "paper": StudySettings(),
 }

@@ -19,6 +19,7 @@ class Scene(NamedTuple):
     cover: jax.Array
     other: jax.Array  # An unrelated picture.
     transform: jax.Array
+    reach: ArrayLike = 1.0  # The share of their ranges that Table 1's six geometric distortions use.
 
 
 Distortion = Callable[[jax.Array, Scene], Scene]
@@ -69,13 +70,13 @@ def _median(*sizes: int) -> Distortion:
 
 
 def _warp(
-    transform: Callable[[jax.Array, spatial.Shape], jax.Array],
+    transform: Callable[[jax.Array, spatial.Shape, ArrayLike], jax.Array],
     background: Callable[[Scene], ArrayLike] = lambda _: 0.5,
     nearest_share: float = 0.7,
 ) -> Distortion:
     def apply(key: jax.Array, scene: Scene) -> Scene:
         transform_key, sampling_key = jax.random.split(key)
-        matrix = transform(transform_key, scene.image.shape)
+        matrix = transform(transform_key, scene.image.shape, scene.reach)
         image, _ = spatial.warp(
             scene.image, matrix, background(scene), nearest=jax.random.bernoulli(sampling_key, nearest_share)
         )
@@ -87,10 +88,30 @@ def _warp(
 def _turn(low: float, high: float) -> Distortion:
     """The angle and scale at which a full-size picture's pattern meets the pixel grid."""
 
-    def transform(key: jax.Array, shape: spatial.Shape) -> jax.Array:
+    def transform(key: jax.Array, shape: spatial.Shape, _: ArrayLike) -> jax.Array:
         return spatial.affine(shape, _uniform(key, 0, 360)) @ spatial.zoom(shape, _uniform(_second(key), low, high))
 
     return _warp(transform, nearest_share=0.0)
+
+
+def _crop(key: jax.Array, shape: spatial.Shape, reach: ArrayLike) -> jax.Array:
+    return spatial.zoom(shape, 1 / (1 - reach * _uniform(key, 0, 0.3)), _position(key))
+
+
+def _inset(key: jax.Array, shape: spatial.Shape, reach: ArrayLike) -> jax.Array:
+    return spatial.zoom(shape, 1 - reach * _uniform(key, 0, 0.5), _position(key))
+
+
+def _pad(key: jax.Array, shape: spatial.Shape, reach: ArrayLike) -> jax.Array:
+    return spatial.zoom(shape, 128 / (128 + 2 * reach * _uniform(key, 0, 50)))
+
+
+def _affine(degrees: float, shear_degrees: float) -> Distortion:
+    def transform(key: jax.Array, shape: spatial.Shape, reach: ArrayLike) -> jax.Array:
+        turn, shear = reach * _uniform(key, -1, 1, (2,))
+        return spatial.affine(shape, turn * degrees, shear * shear_degrees)
+
+    return _warp(transform)
 
 
 TABLE_1: dict[str, Distortion] = {
@@ -107,15 +128,15 @@ TABLE_1: dict[str, Distortion] = {
     "hue": _ranged(tone.hue, -0.7, 0.7),
     "saturation": _ranged(tone.saturation, 0.2, 1.8),
     "resize": _in_place(lambda key, s: spatial.resize(s.image, _uniform(key, 0.5, 1.5, (2,)))),
-    "crop": _warp(lambda key, shape: spatial.zoom(shape, 1 / _uniform(key, 0.7, 1), _position(key))),
-    "pip": _warp(lambda key, shape: spatial.zoom(shape, _uniform(key, 0.5, 1), _position(key)), lambda s: s.other),
-    "padding": _warp(lambda key, shape: spatial.zoom(shape, 128 / (128 + 2 * _uniform(key, 0, 50))), lambda _: 1.0),
+    "crop": _warp(_crop),
+    "pip": _warp(_inset, lambda s: s.other),
+    "padding": _warp(_pad, lambda _: 1.0),
     "occlusion": _in_place(
         lambda key, s: spatial.occlude(s.image, s.other, _uniform(key, 0.0625, 0.25), _position(key))
     ),
-    "rotate": _warp(lambda key, shape: spatial.affine(shape, _uniform(key, 0, 360))),
-    "shear": _warp(lambda key, shape: spatial.affine(shape, 0, _uniform(key, -30, 30))),
-    "affine": _warp(lambda key, shape: spatial.affine(shape, _uniform(key, 0, 360), _uniform(_second(key), -30, 30))),
+    "rotate": _affine(180, 0),
+    "shear": _affine(0, 30),
+    "affine": _affine(180, 30),
 }
 
 # Most errors come from the hard end of a few ranges, so a short run spends its steps there.

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from PIL import Image
 
 from hiwl_jax.colour import LUMA
+from hiwl_jax.distortions.jpeg import jpeg
 from hiwl_jax.straight_through import with_gradient_of
 
 LARGEST_KERNEL = 11
@@ -64,14 +65,22 @@ def _recode_as_webp(_: Any, recoded: Any, levels: Any, quality: Any) -> None:
     np.asarray(recoded)[...] = Image.open(file).convert("RGB")
 
 
-def webp(image: jax.Array, quality: ArrayLike) -> jax.Array:
-    """The real codec, run on the host, with the gradient of a blur that is wider for colour than for brightness."""
-    levels = jnp.round(255 * jnp.clip(jax.lax.stop_gradient(image), 0, 1)).astype(jnp.uint8)
+def _real_webp(image: jax.Array, quality: jax.Array) -> jax.Array:
+    levels = jnp.round(255 * image).astype(jnp.uint8)
     # `jax.pure_callback` copies its arguments on XLA's own threads, and deadlocks where there is only one.
-    recoded = buffer_callback(_recode_as_webp, levels, vmap_method="sequential")(levels, quality)
+    return buffer_callback(_recode_as_webp, levels, vmap_method="sequential")(levels, quality) / 255
+
+
+def webp(image: jax.Array, quality: ArrayLike) -> jax.Array:
+    """The real codec, with the gradient of a blur that is wider for colour than for brightness.
+
+    An accelerator would have to wait for the host to run it, so there JPEG of the same quality stands in.
+    """
+    clipped = jnp.clip(jax.lax.stop_gradient(image), 0, 1)
+    recoded = jax.lax.platform_dependent(clipped, jnp.asarray(quality), cpu=_real_webp, default=jpeg)
     grey = (image @ LUMA)[..., None]
     smooth = gaussian_filter(grey, 0.6) + gaussian_filter(image - grey, 1.5)
-    return with_gradient_of(recoded / 255, _WEBP_SLOPE * smooth)
+    return with_gradient_of(recoded, _WEBP_SLOPE * smooth)
 
 
 def gaussian_noise(key: jax.Array, image: jax.Array, sigma: ArrayLike) -> jax.Array:

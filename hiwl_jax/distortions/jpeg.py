@@ -35,6 +35,7 @@ def _recode(plane: jax.Array, table: jax.Array) -> jax.Array:
     return down.T @ (with_gradient_of(jnp.round(levels), slope * levels) * steps) @ across
 
 
+@jax.default_matmul_precision("highest")  # An accelerator's default would round more than a fine table does.
 def jpeg(image: jax.Array, quality: ArrayLike, grid_offset: ArrayLike = (0, 0)) -> jax.Array:  # type: ignore[assignment]
     """Compresses and decodes, with the image placed `grid_offset` (rows, columns, each under 16) into the blocks."""
     height, width, _ = image.shape

@@ -18,7 +18,8 @@ _CHUNK = 8
 
 
 def _each(function: Callable[..., Any], *images: np.ndarray) -> np.ndarray:
-    return in_batches(lambda rows: function(*(batch[rows] / 255 for batch in images)), len(images[0]), _CHUNK)
+    with jax.default_matmul_precision("highest"):  # So that a score is the same on any device.
+        return in_batches(lambda rows: function(*(batch[rows] / 255 for batch in images)), len(images[0]), _CHUNK)
 
 
 def psnr(covers: np.ndarray, marked: np.ndarray) -> float:

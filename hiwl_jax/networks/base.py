@@ -30,14 +30,18 @@ class NetworkConfig:
     filters: int = setting(18, "tiled: linear filters at the decoder's front.", low=3)
     rounds: int = setting(3, "tiled: rounds in which the decoder cancels crosstalk between bits.", low=0)
     local_gain: bool = setting(True, "tiled: let the encoder vary the strength from place to place.")
+    colour_regression: bool = setting(False, "tiled: take out of each colour what the cover's others predict.")
     views: int = setting(1, "Crops that share a message and are read together, as parts of one large picture.", low=1)
     wide_width: int = setting(0, "spectral: channels of a second, slower front for hard cases; 0 for none.", low=0)
     decoder_width: int = setting(96, "deep: channels of the decoder's first level; each next one doubles it.", low=1)
+    stride: int = setting(1, "deep: pixels between the encoder's features: 1, as in the paper, 2, 4 or 8.", low=1)
 
     def __post_init__(self) -> None:
         check_settings(self)
         if self.image_size % 32:
             raise ValueError(f"image_size is {self.image_size}; expected a multiple of 32.")
+        if self.stride not in (1, 2, 4, 8):
+            raise ValueError(f"stride is {self.stride}; expected 1, 2, 4 or 8.")
         if self.tile_size % 2:
             raise ValueError(f"tile_size is {self.tile_size}; expected an even number.")
         if self.architecture == "deep" and self.views > 1:

@@ -1,6 +1,7 @@
 """Networks of the paper's kind (Fig. 5): squeeze-and-excitation residual blocks, with attention in the decoder.
 
 Group normalisation stands in for batch normalisation, so an image's result depends on no other image or device.
+At a `stride` above 1 the same blocks run on a coarser grid. A mark that survives blurring has no finer detail anyway.
 """
 
 import math
@@ -10,16 +11,29 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from hiwl_jax.colour import RGB_TO_OPPONENT
 from hiwl_jax.networks.base import Network, NetworkConfig
 from hiwl_jax.networks.layers import depth_to_space, enlarge, layers_in, shrink, space_to_depth
 
 _MESSAGE_DEPTHS = 5
-_DECODER_LEVELS = 4
+_MESSAGE_STRIDE = 8
+_LAST_STRIDE = 16
+_QUIET = 1.5 / 255  # Detail below this is rounding noise, and is not amplified.
 _WINDOW = 8
 
 
 def _normalise(features: jax.Array) -> jax.Array:
     return nn.GroupNorm(num_groups=1)(features)
+
+
+def _blur(images: jax.Array, factor: int) -> jax.Array:
+    return jax.image.resize(shrink(images, factor), images.shape, "linear")
+
+
+def _local_contrast(images: jax.Array, factor: int) -> jax.Array:
+    """Detail finer than `factor` pixels, in opponent colours, over its own local strength."""
+    detail = (images - _blur(images, factor)) @ RGB_TO_OPPONENT
+    return detail * jax.lax.rsqrt(_blur(detail**2, 4) + _QUIET**2)
 
 
 class SqueezeExciteBlock(nn.Module):
@@ -60,21 +74,24 @@ class DeepEncoder(nn.Module):
     @nn.compact
     def __call__(self, covers: jax.Array, signs: jax.Array) -> jax.Array:
         dense, convolution = layers_in(self.dtype)
-        width, grid = self.config.width, self.config.image_size // 8
+        width, stride, grid = self.config.width, self.config.stride, self.config.image_size // _MESSAGE_STRIDE
         message_width = max(width // 4, 8)
         message = dense(grid * grid * message_width)(signs).reshape(-1, grid, grid, message_width)
-        for _ in range(3):
+        while message.shape[1] < self.config.image_size // stride:
             message = depth_to_space(convolution(4 * message_width)(message))
-        features = convolution(width)(2 * covers - 1)
+        folded = min(stride, 2)  # The side of the block of samples that each position reads and writes.
+        features = convolution(width)(space_to_depth(shrink(2 * covers - 1, stride // folded), folded))
+        block = nn.remat(SqueezeExciteBlock) if stride == 1 else SqueezeExciteBlock  # Full-size features fill memory.
         for _ in range(_MESSAGE_DEPTHS):
             features += dense(width)(jnp.concatenate([_normalise(features), message], -1))
             for _ in range(self.config.depth):
-                features = nn.remat(SqueezeExciteBlock)(self.dtype)(features)
-        return dense(3)(_normalise(features)) * 8 / 255
+                features = block(self.dtype)(features)
+        residuals = depth_to_space(dense(3 * folded**2)(_normalise(features)), folded) * 8 / 255
+        return jax.image.resize(residuals, covers.shape, "cubic")
 
 
 class DeepDecoder(nn.Module):
-    """F_de: halves the image's size four times, and reads a logit for each bit from what is left."""
+    """F_de: halves the image's size down to a sixteenth, and reads a logit for each bit from what is left."""
 
     config: NetworkConfig
     dtype: DTypeLike
@@ -82,9 +99,15 @@ class DeepDecoder(nn.Module):
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
         dense, convolution = layers_in(self.dtype)
+        reduction = max(self.config.stride // 4, 1)
+        images = shrink(images, reduction)
         # Early in training the mark is faint beside the cover, so the decoder also gets the amplified fine detail.
-        features = jnp.concatenate([2 * images - 1, jnp.tanh(16 * (images - enlarge(shrink(images))))], -1)
-        for level in range(_DECODER_LEVELS):
+        if self.config.stride == 1:
+            details = [jnp.tanh(16 * (images - enlarge(shrink(images))))]
+        else:
+            details = [_local_contrast(images, factor) for factor in (2, 8)]
+        features = jnp.concatenate([2 * images - 1, *details], -1)
+        for level in range(int(math.log2(_LAST_STRIDE // reduction))):
             features = convolution(self.config.decoder_width * 2**level)(space_to_depth(features))
             for _ in range(self.config.depth):
                 features = SqueezeExciteBlock(self.dtype)(features)

@@ -10,12 +10,10 @@ from jax.typing import DTypeLike
 
 from hiwl_jax.colour import RGB_TO_OPPONENT
 from hiwl_jax.networks.base import NetworkConfig
-from hiwl_jax.networks.layers import enlarge, layers_in, shrink, space_to_depth
-from hiwl_jax.straight_through import with_gradient_of
+from hiwl_jax.networks.filtering import ENERGY_FLOOR, FILTER_SIZE, colour_responses, colour_slopes, pad, respond
+from hiwl_jax.networks.layers import enlarge, layers_in, shrink
 
-_LEVELS_PER_UNIT = 4.0  # Brings the mark's filter responses near 1.
-_ENERGY_FLOOR = 0.003
-_FILTER_SIZE = 8
+_REGRESSION_FILTERS = 8
 
 
 class Evidence(NamedTuple):
@@ -27,10 +25,6 @@ class Evidence(NamedTuple):
 
 def _convolve(features: jax.Array, kernel: jax.Array) -> jax.Array:
     return jax.lax.conv_general_dilated(features, kernel, (1, 1), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC"))
-
-
-def _pad(features: jax.Array, margin: int, mode: str) -> jax.Array:
-    return jnp.pad(features, ((0, 0), (margin, margin), (margin, margin), (0, 0)), mode)
 
 
 def _local_mean(features: jax.Array) -> jax.Array:
@@ -58,6 +52,22 @@ def _starting_filters(size: int, spacing: float, count: int) -> jax.Array:
     return jnp.asarray(kernels)
 
 
+class ColourRegression(nn.Module):
+    """The part of each of a front's responses that the cover's other colours predict."""
+
+    @nn.compact
+    def __call__(self, images: jax.Array, kernel: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """That part (N, H / 2, W / 2, filters), and the slopes behind it. `kernel` is in opponent colours."""
+        slopes = colour_slopes(self, colour_responses(self, images, RGB_TO_OPPONENT, _REGRESSION_FILTERS))
+        blue_on_grey, red_on_grey, red_on_blue = slopes
+        grey, blue, _ = jnp.split(images @ RGB_TO_OPPONENT, 3, -1)
+        _, blue_taps, red_taps = jnp.split(kernel, 3, 2)
+        grey_as_blue, grey_as_red = jnp.split(respond(grey, jnp.concatenate([blue_taps, red_taps], -1)), 2, -1)
+        rest_of_blue = respond(blue, red_taps) - blue_on_grey * grey_as_red
+        predicted = blue_on_grey * grey_as_blue + red_on_grey * grey_as_red + red_on_blue * rest_of_blue
+        return predicted, jnp.tanh(jnp.concatenate(slopes, -1))
+
+
 class Front(nn.Module):
     """Turns an image into evidence for each cell. It learns where the cover is quiet enough to trust."""
 
@@ -67,19 +77,22 @@ class Front(nn.Module):
     @nn.compact
     def __call__(self, images: jax.Array, visible: jax.Array) -> Evidence:
         filters, width = self.config.filters, self.config.width
-        kernel = self.param("filters", lambda _: _starting_filters(_FILTER_SIZE, 1, filters))
-        kernel = RGB_TO_OPPONENT @ (kernel - kernel.mean((0, 1))) * (255 / _LEVELS_PER_UNIT)
-        # Edge padding and a stride of 2, in the forms whose gradients are fast.
-        padded = with_gradient_of(_pad(images - 0.5, 3, "edge"), _pad(images, 3, "constant"))
-        kernel = space_to_depth(kernel.reshape(1, _FILTER_SIZE, _FILTER_SIZE, -1)).reshape(4, 4, 12, filters)
-        responses = _convolve(space_to_depth(padded), kernel)
-        energy = _local_mean(responses**2) + _ENERGY_FLOOR
+        kernel = self.param("filters", lambda _: _starting_filters(FILTER_SIZE, 1, filters))
+        responses = respond(images, RGB_TO_OPPONENT @ kernel)
+        if self.config.colour_regression:
+            predicted, slopes = ColourRegression()(images, kernel)
+            responses -= self.param("regression_share", nn.initializers.constant(0.3), (filters,)) * predicted
+        energy = _local_mean(responses**2) + ENERGY_FLOOR
         log_energy, spread = jnp.log(energy), jnp.sqrt(energy)
         visible = shrink(visible)
 
         inputs = [log_energy / 3, responses / spread, 4 * shrink(images) - 2]
         dense, convolution = layers_in(self.dtype)
-        fine = nn.relu(dense(width)(jnp.concatenate(inputs, -1)))
+        fine = dense(width)(jnp.concatenate(inputs, -1))
+        if self.config.colour_regression:  # Its layers start at zero, so that a trained front can gain them.
+            clues = jnp.concatenate([jnp.tanh(predicted / spread), slopes], -1)
+            fine += dense(width, kernel_init=nn.initializers.zeros, name="regression_input")(clues)
+        fine = nn.relu(fine)
         coarse, seen = shrink(fine), shrink(visible)
         for _ in range(self.config.depth):
             overall = (coarse * seen).sum((1, 2), keepdims=True) / (seen.sum((1, 2), keepdims=True) + 1)
@@ -89,6 +102,10 @@ class Front(nn.Module):
 
         log_trust = dense(filters, kernel_init=nn.initializers.zeros)(fine)
         cover_response = dense(filters, kernel_init=nn.initializers.zeros)(fine) * spread
+        if self.config.colour_regression:
+            cover_response += (
+                dense(filters, kernel_init=nn.initializers.zeros, name="regression_gate")(fine) * predicted
+            )
         trust = jnp.exp(8 * jnp.tanh(log_trust / 8) - 0.8 * log_energy) * visible
         return Evidence(trust * (responses - cover_response), trust)
 
@@ -121,7 +138,7 @@ class Head(nn.Module):
     def gather(self, weighted: jax.Array) -> jax.Array:
         """Merges the filters' evidence into three colours, whose dot product with a carrier is that bit's logit."""
         scale = jnp.exp(4 * self.log_scale) * 20 / self.config.image_size**2
-        return _convolve(_pad(weighted, 2, "wrap"), self.gathering * scale)
+        return _convolve(pad(weighted, 2, "wrap"), self.gathering * scale)
 
     def __call__(self, folded: Evidence, carriers: jax.Array, pilots: jax.Array) -> jax.Array:
         """Logits (rounds + 1, N, bits).
@@ -140,7 +157,7 @@ class Head(nn.Module):
         estimates = [correlate(folded.weighted)[:, :bits]]
         for controller in self.controllers:
             beliefs = jnp.concatenate([jnp.tanh(estimates[-1] / 2), jnp.tile(pilots, (len(folded.trust), 1))], 1)
-            predicted = _convolve(_pad(jnp.tensordot(beliefs, carriers, 1), 2, "wrap"), self.predicting)
+            predicted = _convolve(pad(jnp.tensordot(beliefs, carriers, 1), 2, "wrap"), self.predicting)
             agreement, expected = total(folded.weighted * predicted), total(folded.trust * predicted**2) + 1e-3
             gains = agreement / expected
             misfit = total((folded.weighted - gains * folded.trust * predicted) ** 2) / (total(folded.trust) + 1e-3)

@@ -19,12 +19,18 @@ class TrainingConfig:
     distortions: str = setting(
         f"{', '.join(TABLE_1)}, {_HARD_CASES}", "A weighted list, such as `jpeg:3,rotate,greyscale+jpeg:0.5`."
     )
+    geometry_ramp: float = setting(
+        0.0, "Share of the run over which geometric ranges grow from nothing.", low=0, high=1
+    )
+    grey_share: float = setting(0.0, "Share of stage 2's references that are plain grey.", low=0, high=1)
     restyled_share: float = setting(0.15, "Share of crops made grey, overexposed or into line art.", low=0, high=1)
     masked: bool = setting(False, "Weigh the residual by the texture mask that full-size pictures get.")
 
-    wide_only: bool = setting(False, "spectral: train only the wide front, so that the mark stays as it is.")
+    decoder_only: bool = setting(False, "Leave the mark as it is. A spectral model then trains only its wide front.")
     learning_rate: float = setting(7e-3, "AdamW's peak rate.", low=0)
-    schedule: Literal["cosine", "constant"] = setting("cosine", "`cosine` warms up, then decays over both stages.")
+    schedule: Literal["cosine", "trapezoid", "constant"] = setting(
+        "cosine", "After a warm-up, `cosine` decays over both stages, and `trapezoid` over their last third."
+    )
     weight_decay: float = setting(0.0, "AdamW's weight decay.", low=0)
     bfloat16: bool = setting(False, "Run convolutions and dense layers in bfloat16. Weights stay float32.")
 
@@ -33,6 +39,8 @@ class TrainingConfig:
     )
     message_weight: float = setting(1.0, "Weight of the message loss.", low=0)
     mse_weight: float = setting(1.0, "Weight of the image MSE, on [0, 1] (Eq. 3).", low=0)
+    target_psnr: float = setting(0.0, "Above 0, a hinge holds the mark to a PSNR that rises from 27 dB to this.", low=0)
+    hinge_weight: float = setting(0.1, "Weight of that hinge, on the dB that are lacking.", low=0)
     ssim_weight: float = setting(0.3, "Weight of 1 - SSIM (Eq. 3).", low=0)
     adversarial_weight: float = setting(1e-3, "Weight of the adversarial loss (Eq. 5).", low=0)
     lpips_weight: float = setting(3.0, "Weight of LPIPS-VGG; above 0 it needs the `perceptual` extra.", low=0)

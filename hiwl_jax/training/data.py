@@ -80,6 +80,19 @@ def _order(count: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
 
 
+def choose_picture(
+    count: int, network: NetworkConfig, config: TrainingConfig, step: int, slot: int
+) -> tuple[int, np.random.Generator]:
+    """Which of `count` pictures fills a slot of a step's batch, and the random stream of its crops."""
+    epoch, place = divmod(step * (config.batch_size // network.views) + slot, count)
+    return int(_order(count, config.seed, epoch)[place]), np.random.default_rng([config.seed, 1, step, slot])
+
+
+def choose_crop(rng: np.random.Generator) -> tuple[tuple[float, float], bool]:
+    """A crop's position, and whether it is mirrored."""
+    return (rng.random(), rng.random()), not rng.integers(2)
+
+
 def load_batch(
     source: Source, network: NetworkConfig, config: TrainingConfig, step: int, share: slice = slice(None)
 ) -> Crops:
@@ -91,15 +104,15 @@ def load_batch(
     pictures, rows = config.batch_size // network.views, range(config.batch_size)[share]
     covers = np.zeros((config.batch_size, network.image_size, network.image_size, 3), np.uint8)
     for slot in sorted({row // network.views % pictures for row in (rows[0] - 1, *rows)}):
-        rng = np.random.default_rng([config.seed, 1, step, slot])
-        epoch, place = divmod(step * pictures + slot, source.count)
-        picture = source.read(int(_order(source.count, config.seed, epoch)[place]))
+        index, rng = choose_picture(source.count, network, config, step, slot)
+        picture = source.read(index)
         if spectral:
             picture = _at_mark_scale(picture, rng)
         if rng.random() < config.restyled_share:
             picture = _page_of_text(rng) if spectral and rng.random() < _TEXT_SHARE else _restyle(picture, rng)
         for row in range(slot * network.views, (slot + 1) * network.views):
-            covers[row] = crop(picture, network.image_size, (rng.random(), rng.random()))[:, :: rng.choice([-1, 1])]
+            position, mirrored = choose_crop(rng)
+            covers[row] = crop(picture, network.image_size, position)[:, :: -1 if mirrored else 1]
     if spectral:
         return covers, np.stack([mask_features(each) for each in covers])
     masks = np.stack([texture_mask(each) for each in covers]) if config.masked else np.ones((len(covers), 1, 1))

@@ -53,7 +53,13 @@ def visibility_loss(covers: jax.Array, marked: jax.Array, views: int) -> jax.Arr
 
 def ssim_loss(covers: jax.Array, marked: jax.Array) -> jax.Array:
     """The second term of Eq. 3."""
-    return 1 - jnp.mean(dm_pix.ssim(covers, marked))
+    return 1 - jnp.mean(dm_pix.ssim(covers, marked, precision=jax.lax.Precision.HIGHEST))
+
+
+def hinge_loss(residuals: jax.Array, targets: jax.Array) -> jax.Array:
+    """How far each residual's PSNR, with the noise of rounding to 8 bits, falls short of its target in dB."""
+    psnr = -10 * jnp.log10(jnp.mean(residuals**2, (1, 2, 3)) + 1 / 12 / 255**2)
+    return jnp.mean(optax.huber_loss(jax.nn.relu(targets - psnr)))
 
 
 def chroma_loss(residuals: jax.Array) -> jax.Array:

@@ -13,21 +13,24 @@ import jax.numpy as jnp
 import optax
 from jax.typing import DTypeLike
 
-from hiwl_jax.distortions import Draws, distort, draw, parse_mix
+from hiwl_jax.distortions import distort, parse_mix
 from hiwl_jax.distortions.spatial import warp
 from hiwl_jax.metrics.lpips import Lpips
 from hiwl_jax.networks import Discriminator, Network
 from hiwl_jax.networks.base import Params
 from hiwl_jax.straight_through import quantise
 from hiwl_jax.training import losses
+from hiwl_jax.training.batches import Batch, references
 from hiwl_jax.training.config import TrainingConfig
+from hiwl_jax.training.resident import Windows, cut_windows
 from watermark_common.training.cluster import Replicas, averaged
 from watermark_common.training.compiling import jit_for_one_run
 
 Metrics = dict[str, jax.Array]
-_JITTER_PIXELS = 0.25
 _IMAGES_PER_LPIPS_PATCH = 8
 _FILTER_RATE = 0.2
+_DECODER_PARTS = "decoder", "front", "wide_front", "head"
+_NEVER_FADED = "message", "hinge"
 
 
 class State(NamedTuple):
@@ -37,23 +40,20 @@ class State(NamedTuple):
     discriminator_optimiser: optax.OptState
 
 
-class Batch(NamedTuple):
-    """All that is random in a step. Every leaf splits along its first axis among devices."""
+class Constants(NamedTuple):
+    """What stays on each device, unchanged, for the whole run."""
 
-    covers: jax.Array  # uint8
-    masks: jax.Array  # (N, H, W, 1): a gain for the residual on each cover
-    references: jax.Array  # What the encoder sees: the covers in stage 1, other images in stage 2.
-    others: jax.Array  # Backgrounds and occluders.
-    signs: jax.Array  # (N / views, bits)
-    draws: Draws
-    jitter: jax.Array  # (N, 2): the error, in pixels, that a real search leaves
-    patch_corners: jax.Array  # (N, 2)
+    lpips_params: Params = None
+    pixels: Any = None  # Of a `Resident` data set.
 
 
 def _optimiser(config: TrainingConfig) -> optax.GradientTransformation:
     rate: optax.ScalarOrSchedule = config.learning_rate
     if config.schedule == "cosine":
         rate = optax.warmup_cosine_decay_schedule(0.0, config.learning_rate, config.steps // 50, config.steps)
+    elif config.schedule == "trapezoid":
+        corners, heights = config.steps * jnp.array([0, 0.02, 0.65, 1]), config.learning_rate * jnp.array([0, 1, 1, 0])
+        rate = functools.partial(jnp.interp, xp=corners, fp=heights)
 
     # The tiled decoder's linear filters have small taps, which a full step would swamp.
     def is_filter(params: Params) -> Params:
@@ -82,23 +82,6 @@ def initial_state(network: Network, config: TrainingConfig) -> State:
     return State(params, discriminator_params, *map(_optimiser(config).init, (params, discriminator_params)))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def make_batch(network: Network, config: TrainingConfig, step: int, covers: jax.Array, masks: jax.Array) -> Batch:
-    """Draws from the step's number alone, so that a resumed run repeats an unbroken one."""
-    keys = jax.random.split(jax.random.fold_in(jax.random.key(config.seed + 1), step), 4)
-    count, others = len(covers), jnp.roll(covers, 1, 0)
-    return Batch(
-        covers=covers,
-        masks=masks,
-        references=jnp.where(step < config.stage1_steps, covers, others),
-        others=others,
-        signs=jax.random.rademacher(keys[0], (count // network.config.views, network.config.bits), jnp.float32),
-        draws=draw(keys[1], parse_mix(config.distortions), count // config.group_size, config.group_size),
-        jitter=_JITTER_PIXELS * jax.random.normal(keys[2], (count, 2)),
-        patch_corners=jax.random.randint(keys[3], (count, 2), 0, covers.shape[1]),
-    )
-
-
 def _rectify(image: jax.Array, transform: jax.Array, jitter: jax.Array) -> tuple[jax.Array, jax.Array]:
     moved = (transform != jnp.eye(3)).any()
     rectified, visible = warp(image, jnp.linalg.inv(transform).at[:2, 2].add(moved * jitter), 0.5)
@@ -113,24 +96,32 @@ def _patch(image: jax.Array, corner: jax.Array, size: int) -> jax.Array:
     return jnp.einsum("ah,hwc,bw->abc", rows, image, columns, precision="highest")
 
 
+def _with_frozen_encoder(params: Params) -> Params:
+    parts = params["params"].items()
+    return {"params": {name: part if name in _DECODER_PARTS else jax.lax.stop_gradient(part) for name, part in parts}}
+
+
 def _network_loss(
-    params: Params, network: Network, config: TrainingConfig, state: State, batch: Batch, lpips_params: Params
+    params: Params, network: Network, config: TrainingConfig, state: State, batch: Batch, constants: Constants
 ) -> tuple[jax.Array, tuple[Metrics, jax.Array, jax.Array]]:
-    bound: Any = network.bind(params)
-    covers = batch.covers / 255
-    residuals = bound.residual(batch.references / 255, jnp.repeat(batch.signs, network.config.views, 0))  # Eq. 7
+    bound: Any = network.bind(_with_frozen_encoder(params) if config.decoder_only else params)
+    covers, others = (
+        (cut_windows(constants.pixels, crops, network.config.image_size) if isinstance(crops, Windows) else crops) / 255
+        for crops in (batch.covers, batch.others)
+    )
+    signs = jnp.repeat(batch.signs, network.config.views, 0)
+    residuals = bound.residual(references(batch, covers, others), signs)  # Eq. 7
     fitted = bound.masked(residuals, batch.masks)
-    if config.wide_only:
-        fitted = jax.lax.stop_gradient(fitted)
     marked = quantise(covers + fitted)  # Eq. 8
 
     def read(marked: jax.Array) -> jax.Array:
-        images, transforms = distort(parse_mix(config.distortions), batch.draws, marked, covers, batch.others / 255)
+        devices = config.batch_size // len(covers)
+        images, transforms = distort(parse_mix(config.distortions), batch.draws, marked, covers, others, devices)
         visible = jnp.ones_like(images[..., :1])
         if network.reads_rectified:
             images, visible = jax.vmap(_rectify)(images, transforms, batch.jitter)
         estimates = bound.decode(images, visible)
-        return estimates[-1:] if config.wide_only else estimates
+        return estimates[-1:] if config.decoder_only and network.config.wide_width else estimates
 
     if config.message_loss == "snr":
         estimates, opposite = jax.vmap(read)(jnp.stack([marked, quantise(covers - fitted)]))
@@ -150,23 +141,27 @@ def _network_loss(
             jnp.asarray(_discriminator(config).apply(state.discriminator_params, marked_patches))
         ),
     }
+    if config.target_psnr:
+        terms["hinge"] = losses.hinge_loss(fitted, batch.target_psnr)
     if config.visibility_weight:
         # Rounding is left out: on a large picture it is finer than the eye can see.
         unrounded = cut(jnp.clip(covers + fitted, 0, 1), batch.patch_corners)
         terms["visibility"] = losses.visibility_loss(cover_patches, unrounded, network.config.views)
     if config.lpips_weight:
         sample = slice(None, None, _IMAGES_PER_LPIPS_PATCH)  # VGG costs more than all the rest together.
-        terms["lpips"] = jnp.mean(
-            jnp.asarray(Lpips(_dtype(config)).apply(lpips_params, cover_patches[sample], marked_patches[sample]))
-        )
-    loss = jnp.sum(jnp.array([getattr(config, f"{name}_weight") * term for name, term in terms.items()]))
+        lpips = Lpips(_dtype(config)).bind(constants.lpips_params)
+        terms["lpips"] = jnp.mean(lpips(cover_patches[sample], marked_patches[sample]))
+    weighted = {name: getattr(config, f"{name}_weight") * term for name, term in terms.items()}
+    loss = jnp.sum(
+        jnp.array([term if name in _NEVER_FADED else batch.fade[0] * term for name, term in weighted.items()])
+    )
     metrics = {f"{name}_loss": term for name, term in terms.items()}
     metrics |= {"loss": loss, "accuracy": jnp.mean(estimates[-1] * batch.signs > 0)}
     return loss, (metrics, cover_patches, marked_patches)
 
 
 def train_step(
-    network: Network, config: TrainingConfig, state: State, batch: Batch, lpips_params: Params, axis: str | None = None
+    network: Network, config: TrainingConfig, state: State, batch: Batch, constants: Constants, axis: str | None = None
 ) -> tuple[State, Metrics]:
     """Updates the encoder and decoder against the discriminator, then the discriminator on the images they marked."""
 
@@ -175,7 +170,7 @@ def train_step(
         return optax.apply_updates(params, updates), optimiser
 
     gradients, (metrics, covers, marked) = jax.grad(_network_loss, has_aux=True)(
-        state.params, network.clone(dtype=_dtype(config)), config, state, batch, lpips_params
+        state.params, network.clone(dtype=_dtype(config)), config, state, batch, constants
     )
     params, optimiser = update(state.params, gradients, state.optimiser)
 

@@ -62,7 +62,8 @@ class Replicas:
         """Copies a tree to each of this host's devices."""
         if self._alone:
             return jax.device_put(tree, self._local[0])
-        return jax.device_put(jax.tree.map(lambda leaf: np.stack([leaf] * len(self._local)), tree), self._sharding)
+        copies = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (len(self._local), *np.shape(leaf))), tree)
+        return jax.device_put(copies, self._sharding)
 
     def run(self, state: Any, batch: Any, *rest: Any) -> Any:
         """Takes one step. `batch` is this host's share, and `state` and `rest` have been through `place`."""

@@ -88,29 +88,33 @@ def run_job(job: Job[State], fresh: State, folder: Path | None, *, progress: boo
     """
     first, state = _resume(job, fresh, folder)
     state, constants = job.step.place((state, job.constants))
-    recent = []
     with (
         cluster.termination() as is_ending,
         contextlib.closing(MetricsLog(folder, first)) as log,
         tqdm(job.batches(first), total=job.steps, initial=first, disable=not progress, **_BAR) as bar,
     ):
-        for done, batch in enumerate(bar, first + 1):
-            state, metrics = job.step.run(state, batch, *constants)
-            recent.append(metrics)
-            ending = is_ending(done)
-            saving = ending or done % job.save_every == 0 or done == job.steps
-            # Metrics are fetched only past here, so that the device never waits for the host in between.
-            if not (saving or job.logs_after(done)):
-                continue
-            means = jax.tree.map(lambda *values: float(np.mean(values)), *job.step.fetch(recent))
-            recent = []
-            snapshot = job.step.fetch(state) if saving else None
-            _check_finite((means, snapshot), done, folder)
-            log.write(done, job.labels(done) | means)
-            bar.set_postfix(job.labels(done), loss=f"{means['loss']:.4f}", accuracy=f"{means['accuracy']:.2%}")
+
+        def record(step: int, metrics: list[Any], saved: State | None) -> None:
+            means = jax.tree.map(lambda *values: float(np.mean(values)), *job.step.fetch(metrics))
+            snapshot = job.step.fetch(saved)
+            _check_finite((means, snapshot), step, folder)
+            log.write(step, job.labels(step) | means)
+            bar.set_postfix(job.labels(step), loss=f"{means['loss']:.4f}", accuracy=f"{means['accuracy']:.2%}")
             if folder and snapshot is not None:
                 params, trainer = job.split(snapshot)
-                checkpoints.save(folder, done, job.settings, params=params, trainer=trainer)
+                checkpoints.save(folder, step, job.settings, params=params, trainer=trainer)
+
+        recent: list[Any] = []
+        due: tuple[int, list[Any], State | None] | None = None
+        for done, batch in enumerate(bar, first + 1):
+            state, metrics = job.step.run(state, batch, *constants)
+            if due:  # One step late, so that the device has work while the host waits and writes.
+                record(*due)
+            recent, due = [*recent, metrics], None
+            if (ending := is_ending(done)) or done == job.steps:
+                record(done, recent, state)
+            elif (saving := done % job.save_every == 0) or job.logs_after(done):
+                recent, due = [], (done, recent, state if saving else None)
             if ending:
                 raise cluster.exit_as_terminated()
     return job.step.fetch(state)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from hiwl_jax.distortions import CATALOGUE, TABLE_1, distort, draw, parse_mix
+from hiwl_jax.distortions.mix import slice_sizes
 from hiwl_jax.distortions.spatial import warp
 
 
@@ -46,6 +47,24 @@ def test_any_batch_size_follows_the_weights(groups):
     mix = parse_mix("jpeg:5, rotate:2, hue+jpeg")
     chains = jax.vmap(lambda key: draw(key, mix, groups, 1).chains)(jax.random.split(jax.random.key(0), 4000))
     np.testing.assert_allclose(np.bincount(chains.ravel()) / chains.size, [5 / 8, 2 / 8, 1 / 8], atol=0.025)
+
+
+@pytest.mark.parametrize(("groups", "devices"), [(1, 1), (16, 1), (16, 4), (12, 3), (30, 5), (64, 8)])
+def test_each_slice_is_just_large_enough_for_any_spin(groups, devices):
+    mix = parse_mix("jpeg:5, rotate:2, hue+jpeg, crop:0.3")
+    chains = jax.vmap(lambda key: draw(key, mix, groups, 1).chains)(jax.random.split(jax.random.key(0), 4000))
+    counts = (np.asarray(chains).reshape(-1, groups // devices, 1) == np.arange(4)).sum(1)
+    assert counts.max(0).tolist() == slice_sizes(mix, groups, devices)
+
+
+def test_each_image_gets_its_own_chain_however_the_batch_is_shared(crops):
+    mix, images = parse_mix("greyscale:2, none, gaussian_noise:2"), crops[:8, :16, :16] / np.float32(255)
+    draws, run = draw(jax.random.key(1), mix, 4, 2), jax.jit(distort, static_argnums=(0, 5))
+    whole, chains = np.asarray(run(mix, draws, images, images, images, 1)[0]), np.repeat(draws.chains, 2)
+    assert (np.ptp(whole[chains == 0], axis=-1) == 0).all()
+    assert ((np.abs(whole - images).max((1, 2, 3)) < 1e-6)[chains > 0] == (chains[chains > 0] == 1)).all()
+    second_half = run(mix, jax.tree.map(lambda leaf: leaf[2:], draws), *[images[4:]] * 3, 2)[0]
+    np.testing.assert_array_equal(second_half, whole[4:])
 
 
 @pytest.mark.parametrize("text", ["jpg", "jpeg:0", "jpeg:x", "jpeg:nan", "jpeg+", ""])

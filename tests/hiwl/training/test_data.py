@@ -7,6 +7,7 @@ from PIL import Image
 
 from hiwl_jax.training import PRESETS, open_source
 from hiwl_jax.training.data import Source, load_batch, prefetch
+from hiwl_jax.training.resident import cut_windows, load_resident, locate_batch
 from watermark_common.io.images import list_images, read_image
 from watermark_common.threads import count_cores
 
@@ -20,6 +21,26 @@ def test_an_epoch_visits_each_picture_once_and_small_ones_are_enlarged():
     first, second = crops[:, 0, 0, 0].reshape(2, 12).tolist()
     assert sorted(first) == sorted(second) == list(range(12))
     assert first != second
+
+
+def test_crops_cut_on_the_device_are_those_that_the_host_would_cut():
+    rng, network = np.random.default_rng(0), PRESETS["smoke"].network
+    pictures = [rng.integers(256, size=(20 + 9 * index, 90 - 7 * index, 3), dtype=np.uint8) for index in range(7)]
+    source = Source(len(pictures), pictures.__getitem__)
+    resident = load_resident(source, network, CONFIG)
+    for step in range(4):
+        on_device = cut_windows(resident.pixels, locate_batch(resident, network, CONFIG, step), network.image_size)
+        np.testing.assert_array_equal(on_device, load_batch(source, network, CONFIG, step)[0])
+
+
+def test_a_data_set_that_is_too_large_stays_on_the_host_after_a_few_pictures_are_read():
+    read, picture = [], np.zeros((1000, 1000, 3), np.uint8)
+    source, config = (
+        Source(5000, lambda index: read.append(index) or picture),
+        dataclasses.replace(CONFIG, stage2_steps=9999),
+    )
+    assert load_resident(source, PRESETS["smoke"].network, config) is None
+    assert len(read) < 20
 
 
 def test_prefetching_keeps_order_and_stays_only_a_little_ahead():

@@ -13,8 +13,9 @@ from skimage.metrics import structural_similarity
 import hiwl_jax
 from hiwl_jax.networks import build_network
 from hiwl_jax.training import PRESETS, losses, open_source, train
+from hiwl_jax.training.batches import make_batch, references
 from hiwl_jax.training.data import Source
-from hiwl_jax.training.stages import compile_step, initial_state, make_batch, train_step
+from hiwl_jax.training.stages import Constants, compile_step, initial_state, train_step
 
 NETWORK = PRESETS["smoke"].network
 CONFIG = dataclasses.replace(PRESETS["smoke"].training, stage1_steps=50, stage2_steps=100)
@@ -31,7 +32,7 @@ def one_step(network_config, config, covers, times=1):
     state = initial_state(network, config)
     for _ in range(times):
         state, metrics = compile_step(network, config, (jax.devices()[0],)).run(
-            state, make_batch(network, config, 0, covers, UNMASKED), None
+            state, make_batch(network, config, 0, covers, UNMASKED), Constants()
         )
     return initial_state(network, config), state, metrics
 
@@ -91,8 +92,22 @@ def test_a_non_finite_loss_stops_the_run_and_is_not_saved(source, tmp_path):
 def test_only_stage_2_takes_residuals_from_other_images(crops):
     covers = crops[:4, :32, :32]
     first, second = (make_batch(build_network(NETWORK), CONFIG, step, covers, UNMASKED) for step in (49, 50))
-    assert (first.references == covers).all()
-    assert (second.references != covers).any((1, 2, 3)).all()
+    assert (references(first, first.covers, first.others) == covers).all()
+    assert (references(second, second.covers, second.others) != covers).any((1, 2, 3)).all()
+
+
+def test_a_run_with_a_target_starts_loud_and_without_geometry(crops):
+    config = dataclasses.replace(CONFIG, target_psnr=38.0, geometry_ramp=0.5)
+    first, middle, last = (
+        make_batch(build_network(NETWORK), config, step, crops[:4], UNMASKED) for step in (0, 45, 149)
+    )
+    assert (first.target_psnr[0], first.fade[0], first.draws.reach[0, 0]) == (27, 0, 0)
+    assert all(0 < share < 1 for share in (middle.target_psnr[0] / 38, middle.fade[0], middle.draws.reach[0, 0]))
+    assert (last.target_psnr[0], last.fade[0], last.draws.reach[0, 0]) == (38, 1, 1)
+    two_levels = np.full((1, 4, 4, 3), 2 / 255)
+    psnr = 10 * np.log10(255**2 / (4 + 1 / 12))
+    assert losses.hinge_loss(two_levels, np.array([psnr - 1])) == 0
+    assert losses.hinge_loss(two_levels, np.array([psnr + 3])) == pytest.approx(2.5, abs=1e-3)
 
 
 def test_the_adversarial_loss_alone_moves_the_encoder(crops):
@@ -105,7 +120,7 @@ def test_the_adversarial_loss_alone_moves_the_encoder(crops):
 
 
 def test_deep_fits_one_batch_with_the_papers_message_loss(crops):
-    network = dataclasses.replace(NETWORK, architecture="deep", decoder_width=2)
+    network = dataclasses.replace(NETWORK, architecture="deep", decoder_width=4, stride=8)
     config = dataclasses.replace(CONFIG, message_loss="mse", distortions="none", learning_rate=3e-3)
     metrics = one_step(network, config, crops[:4, :32, :32], times=40)[2]
     assert metrics["accuracy"] == 1
@@ -130,7 +145,7 @@ def test_bfloat16_convolves_in_it_and_keeps_float32_weights(architecture, crops)
     config = dataclasses.replace(CONFIG, bfloat16=True)
     batch = jax.eval_shape(functools.partial(make_batch, network, config), 0, crops[:4, :32, :32], UNMASKED)
     step = jax.make_jaxpr(functools.partial(train_step, network, config), return_shape=True)
-    program, (state, _) = step(initial_state.eval_shape(network, config), batch, None)
+    program, (state, _) = step(initial_state.eval_shape(network, config), batch, Constants())
     assert re.search(r":bf16\[[\d,]+\] = conv_general_dilated", str(program))
     assert {leaf.dtype for leaf in jax.tree.leaves(state.params)} == {np.dtype("float32")}
 
@@ -148,10 +163,13 @@ def test_the_launcher_reports_bad_input_in_one_line_before_it_trains(model, tmp_
     assert "Traceback" not in result.stderr
 
 
-def test_fine_tuning_starts_from_a_model_and_may_drop_its_pilots(run, source, tmp_path):
-    parent, config = hiwl_jax.load(run), dataclasses.replace(CONFIG, stage1_steps=0, stage2_steps=1, learning_rate=0.0)
-    child = train(dataclasses.replace(NETWORK, pilots=0), config, source, tmp_path / "a", start_from=parent)
-    jax.tree.map(np.testing.assert_array_equal, child.params["params"]["front"], parent.params["params"]["front"])
-    assert len(child.params["params"]["carriers"]["noise"]) == NETWORK.bits
+def test_fine_tuning_may_drop_pilots_gain_parts_and_leave_the_mark_as_it_is(run, source, tmp_path):
+    parent, network = hiwl_jax.load(run), dataclasses.replace(NETWORK, pilots=0, colour_regression=True)
+    config = dataclasses.replace(CONFIG, stage1_steps=0, stage2_steps=1, decoder_only=True, schedule="constant")
+    old, new = (
+        each.params["params"] for each in (parent, train(network, config, source, tmp_path / "a", start_from=parent))
+    )
+    np.testing.assert_array_equal(new["carriers"]["noise"], old["carriers"]["noise"][: NETWORK.bits])
+    assert 0 < np.abs(new["front"]["filters"] - old["front"]["filters"]).max() < CONFIG.learning_rate
     with pytest.raises(ValueError, match="other shapes"):
         train(NETWORK, CONFIG, source, tmp_path / "b", start_from=hiwl_jax.load("hiwl-128"))

@@ -1,0 +1,1 @@
+"""Scripts that time the product. None is installed."""
