@@ -38,7 +38,8 @@ def _as_webp(image: np.ndarray) -> np.ndarray:
 
 def _recoded(image: np.ndarray, format: str, **options: int) -> np.ndarray:
     Image.fromarray(image).save(file := io.BytesIO(), format, **options)
-    return np.asarray(Image.open(file))
+    # Not with Pillow, whose global limit on pixels is the caller's to set.
+    return np.asarray(cv2.imdecode(np.frombuffer(file.getbuffer(), np.uint8), cv2.IMREAD_COLOR_RGB))
 
 
 def _margin(cover: Cover, signs: np.ndarray, marked: np.ndarray, edit: Callable[[np.ndarray], np.ndarray]) -> float:

@@ -31,7 +31,7 @@ def test_gradients_are_finite_on_flat_images_and_strengths_differ_by_image(name,
     assert np.isfinite(gradient).all()
     assert np.abs(gradient[3:]).max() > 0.05
     assert 0 <= distorted.min() <= distorted.max() <= 1
-    assert (distorted[3] != distorted[4:]).any() == (name not in ("none", "greyscale", "crush_shadows"))
+    assert (distorted[3] != distorted[4:]).any() == (name not in ("none", "greyscale", "crush_shadows", "small_copy"))
 
 
 @pytest.mark.parametrize("name", ["crop", "pip", "padding", "rotate", "shear", "affine", "rotate+crop"])
