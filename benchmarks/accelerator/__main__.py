@@ -8,7 +8,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
@@ -73,7 +73,7 @@ def _time(workload: Workload) -> Callable[[], Row]:
     return row
 
 
-def _rows(jobs: list[tuple[Callable[[Workload], Callable[[], Row]], Workload]], deadline: float) -> Iterator[Row]:
+def _rows(jobs: Sequence[tuple[Callable[[Workload], Callable[[], Row]], Workload]], deadline: float) -> Iterator[Row]:
     """Compiles side by side, which takes most of the time, and then runs one job after another."""
     pool = ThreadPoolExecutor(count_cores())
     futures = [pool.submit(prepare, workload) for prepare, workload in jobs]
@@ -106,7 +106,8 @@ def main() -> None:
     compared, timed = rows[: len(workloads(True))], rows[len(workloads(True)) :]
     report = "\n\n".join(
         [
-            f"# Accelerator check\n\n{device.device_kind}, JAX {jax.__version__}, {time.monotonic() - start:.0f} s in all.",
+            "# Accelerator check",
+            f"{device.device_kind}, JAX {jax.__version__}, {time.monotonic() - start:.0f} s in all.",
             "## Results beside the CPU's\n\nThe difference is its 99th percentile, over the results' root mean square.",
             markdown(["Tiny workload", "Verdict", "Difference", "Allowed"], compared, labels=2),
             "## Speed",
