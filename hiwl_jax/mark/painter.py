@@ -18,7 +18,7 @@ from hiwl_jax.networks.spectral_encoder import LARGEST_LOG_GAIN
 _FLAT_CEILING, _FLAT_TEXTURE, _CEILING_SLOPE = 0.55, 0.1, 2.0
 _PLANE_CEILINGS = np.array([1, 1.6, 1.6], np.float32)
 _HALO_LIMIT = 8
-_WHITE, _PAPER_STRENGTHS, _PAPER_HEADROOM = 250, (2, 3), (1, 1.7)
+_WHITE, _PAPER_STRENGTHS, _PAPER_HEADROOM = 250, (2, 3), (1, 2.1)
 
 
 class Mask(NamedTuple):
