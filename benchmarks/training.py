@@ -19,7 +19,7 @@ import capacity_jax
 from capacity_jax.models import training as classifier_training
 from capacity_jax.models.networks import NETWORKS
 from capacity_jax.settings import EmbedSettings, TrainingSettings
-from capacity_jax.tuning import Goal, Objective, tune
+from capacity_jax.tuning import Goal, Objective, Tuning
 from experiments.launch import launch
 from hiwl_jax.training import PRESETS, open_source
 from hiwl_jax.training.loop import prepare_job
@@ -55,15 +55,16 @@ def _hiwl() -> Job:
 def _classifier() -> Job:
     data, settings = capacity_jax.load_data(DATA.value), TrainingSettings()
     network = NETWORKS[JOB.value](data.count_classes())
-    replicas, state = classifier_training.prepare(network, data, settings, 1 + STEPS.value)
+    job, state = classifier_training.prepare_job(network, data, settings)
     if not SCHEME.value:
-        batches = classifier_training.load_batches(data, settings)
-        return settings.batch_size, batches, _carrying(replicas.place(state), replicas.run)
+        state, constants = job.step.place((state, job.constants))
+        step = _carrying(state, lambda state, batch: job.step.run(state, batch, *constants))
+        return settings.batch_size, iter(job.batches(0)), step
     model, embedding = capacity_jax.Classifier(network.apply, state.variables), EmbedSettings()
     key = capacity_jax.keygen(model, data, "benchmark", SCHEME.value, length=LENGTH.value)
     goal = Goal(key.scheme, key.scheme.answers(key.message), embedding.weight)
     objective, schedule = Objective(model, model, goal, embedding=True), itertools.repeat(embedding.learning_rate)
-    models = tune(objective, data, schedule, embedding.batch_size, np.random.default_rng(0))
+    models = Tuning(objective, data, schedule, embedding.batch_size, np.random.default_rng(0))
     return embedding.batch_size, itertools.repeat(None), lambda _: next(models)
 
 

@@ -18,7 +18,7 @@ from capacity_jax.ownership.key import keygen
 from capacity_jax.ownership.marking import embed
 from capacity_jax.ownership.verification import verify
 from capacity_jax.settings import AttackSettings, TrainingSettings
-from capacity_jax.tuning import Objective, rates, tune
+from capacity_jax.tuning import Objective, Tuning, rates
 
 _TEST_EXAMPLES = 500
 _TRAINING = TrainingSettings(epochs=20, batch_size=64, shift=0, mirror=False)
@@ -55,7 +55,7 @@ def run_demo(folder: Path) -> Iterator[str]:
     marked = embed(clean, key, data)
     yield f"3. Marked it with {key.site.length} bits: {accuracy(marked)}."
     held = data.take(np.arange(len(data) // 10))
-    *_, stolen = tune(Objective(without_weights(marked, 0.3)), held, rates(0.003, 100), 64, np.random.default_rng(0))
+    *_, stolen = Tuning(Objective(without_weights(marked, 0.3)), held, rates(0.003, 100), 64, np.random.default_rng(0))
     yield f"4. A thief pruned 30% of its weights and fine-tuned it: {accuracy(stolen)}. From its labels alone:"
     yield from (f"   {line}" for line in str(verify(key, stolen.predict, key.commitment)).splitlines())
     innocent = train_on_digits(data, seed=1)

@@ -46,6 +46,17 @@ class Embedded(NamedTuple):
     short: int  # Units that lack their margin.
 
 
+def embedding_goal(
+    model: Classifier, scheme: Scheme, answers: np.ndarray, data: Data, settings: EmbedSettings, noise: Noise | None
+) -> Goal:
+    """λ L_WM, under `noise`, or under pruning where the settings or the scheme ask for that."""
+    aim = scheme.margin + _HEADROOM
+    goal = Goal(scheme, answers, settings.weight, aim, scheme.sharpness, noise=noise, draws=settings.draws)
+    if settings.smooth == "pruning" or (settings.smooth == "auto" and scheme.hardened):
+        return goal.replace(noise=_Pruning(Neurons.of(model, trace_wiring(model, data.sample))), draws=2)
+    return goal
+
+
 def embed_bits(
     model: Classifier,
     scheme: Scheme,
@@ -62,11 +73,8 @@ def embed_bits(
     F(L). With `noise`, L_WM is averaged over its draws (Eq. 11 and 15).
     """
     answers, steps = scheme.answers(message), settings.steps or scheme.steps
-    aim = scheme.margin + _HEADROOM
-    goal = Goal(scheme, answers, settings.weight, aim, scheme.sharpness, noise=noise, draws=settings.draws)
-    if settings.smooth == "pruning" or (settings.smooth == "auto" and scheme.hardened):
-        goal = goal.replace(noise=_Pruning(Neurons.of(model, trace_wiring(model, data.sample))), draws=2)
-    start = scheme.solve(model, answers, np.arange(scheme.units), aim)
+    goal = embedding_goal(model, scheme, answers, data, settings, noise)
+    start = scheme.solve(model, answers, np.arange(scheme.units), goal.margin)
     probes = data.inputs[np.random.default_rng(0).integers(len(data), size=2 * settings.batch_size)]
     clean = jax.nn.log_softmax(model.logits(probes))
 
@@ -85,7 +93,7 @@ def embed_bits(
     objective, pace = Objective(start, model, goal, embedding=True), scheme.pace
     for _ in range(_MOST_HALVINGS):
         rng = np.random.default_rng(settings.seed)
-        (probed,) = tuning.tune(objective, data, [_PROBING_RATE * pace], settings.batch_size, rng)
+        (probed,) = tuning.Tuning(objective, data, [_PROBING_RATE * pace], settings.batch_size, rng)
         if harm(probed) - start_harm <= _MOST_STEP_HARM * scheme.pace**2:
             break
         pace /= 2

@@ -25,7 +25,8 @@ SETTINGS = as_flags(lambda parser: add_settings(parser, StudySettings, "the stud
 
 def measure() -> None:
     settings = override(PRESETS[PAPER.preset], SETTINGS())
-    study = Study(settings, load_data(DATA.value), load_data(TEST_DATA.value), PAPER.work)
+    data, test = (load_data(each.value, settings.image_size or None) for each in (DATA, TEST_DATA))
+    study = Study(settings, data, test, PAPER.work)
     if conditions := conditions_of(PAPER.chosen):
         study.run(conditions, JOB.value, JOBS.value)
     if JOBS.value == 1:

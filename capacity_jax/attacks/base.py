@@ -12,7 +12,7 @@ from capacity_jax.models.wiring import Wiring
 from capacity_jax.mrov.voting import Noise
 from capacity_jax.schemes import Scheme
 from capacity_jax.settings import AttackSettings
-from capacity_jax.tuning import Goal, Objective, rates, tune
+from capacity_jax.tuning import Goal, Objective, Tuning, rates
 
 ADAPTIVE_DRAWS = 2  # Of the verifier's noise, in each step of an attacker who knows the vote.
 _LEAST_REACH = 0.5  # An attack on neurons counts only if it reaches this share of the weights.
@@ -65,7 +65,7 @@ class Situation:
         """Fine-tunes on the labels, or from a `start`, toward the stolen model's own outputs."""
         objective = Objective(start or self.model, None if start is None else self.model, goal)
         schedule = rates(self.learning_rate, self.settings.steps)
-        return tune(objective, self.data, schedule, self.settings.batch_size, self.rng)
+        return Tuning(objective, self.data, schedule, self.settings.batch_size, self.rng)
 
 
 class Attack(NamedTuple):

@@ -47,9 +47,9 @@ def flip_cheapest_bits(situation: Situation) -> Iterator[Classifier]:
         logits = rounds.mean(0)
     # Noise breaks ties between equally cheap bits, which STDM's all are.
     answers = cheapest_answers(scheme, logits + 1e-4 * situation.rng.random(logits.shape), situation.message)
-    wanted = np.flatnonzero(margins(logits, answers) < 0)
-    if not wanted.size:
+    wanted = margins(logits, answers) < 0
+    if not wanted.any():
         return iter(())
-    start = scheme.solve(model, answers, wanted, margin)
+    start = scheme.solve(model, answers, np.flatnonzero(wanted), margin)
     steps = situation.tune(Goal(scheme, answers, _WEIGHT, margin, _SHARPNESS, wanted, noise, ADAPTIVE_DRAWS), start)
     return steps if start is model else itertools.chain([start], steps)

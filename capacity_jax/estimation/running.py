@@ -1,9 +1,11 @@
 """Running Algorithm 1 for sets of attacks, learning rates and seeds. Each finished curve is kept."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -11,6 +13,7 @@ from tqdm import tqdm
 from capacity_jax.algorithm_1 import Curve, Trial, paired_drop
 from capacity_jax.attacks import ATTACKS, find_attack
 from capacity_jax.estimation.capacity import Estimate
+from capacity_jax.models import convolutions
 from capacity_jax.models.classifier import Classifier
 from capacity_jax.models.data import Data
 from capacity_jax.ownership.classifiers.reading import Reader
@@ -23,10 +26,16 @@ from watermark_common.io.files import local_path
 from watermark_common.resuming import claim_folder, kept
 
 Run = tuple[str, float | None, int | None]  # An attack, its learning rate and its seed.
+_MOST_WEIGHTS_TOGETHER = 1 << 22  # A larger model keeps an accelerator busy alone.
+_MOST_TOGETHER = 16
 
 
 def plan_runs(attacks: Sequence[str], seeds: Sequence[int], rates: Sequence[float]) -> list[Run]:
-    """A run for each seed and rate of an attack that trains, and one for each other attack."""
+    """A run for each seed and rate of an attack that trains, and one for each other attack.
+
+    >>> plan_runs(["quantisation", "fine-tuning"], seeds=[0, 1], rates=[0.01])
+    [('quantisation', None, None), ('fine-tuning', 0.01, 0), ('fine-tuning', 0.01, 1)]
+    """
     if not seeds or not attacks or not all(0 < rate < np.inf for rate in rates):
         raise ValueError("Expected at least one attack and one seed, and learning rates above 0.")
     runs: list[Run] = []
@@ -36,17 +45,31 @@ def plan_runs(attacks: Sequence[str], seeds: Sequence[int], rates: Sequence[floa
     return runs
 
 
+def count_together(model: Classifier) -> int:
+    """How many attackers share a step. On a CPU that gains nothing, and none could stop early."""
+    weights = sum(kernel.size for kernel in model.kernels.values())
+    return 1 if convolutions.on_cpu() else int(np.clip(_MOST_WEIGHTS_TOGETHER // weights, 1, _MOST_TOGETHER))
+
+
 def follow_runs(trial: Trial, runs: list[Run], folder: Path | None = None, progress: bool = False) -> tuple[Curve, ...]:
     """The curve of each run. One that `folder` has is not measured again."""
     suffix = "" if trial.base is None else f"-base-{trial.base.fingerprint()[:12]}"
+    together, fresh = count_together(trial.model), dict[Run, Curve]()
 
-    def curve(name: str, rate: float | None, seed: int | None) -> Curve:
+    def path(name: str, rate: float | None, seed: int | None) -> Path | None:
         stem = name.replace(":", "-") + (f"-{rate}-{seed}" if rate else "-untrained") + suffix
-        path = folder and folder / f"{stem}.json"
-        return Curve.from_json(kept(path, lambda: trial.follow(name, find_attack(name), rate, seed).to_json()))
+        return folder and folder / f"{stem}.json"
 
-    label = f"attacking {trial.scheme.length} bits"
-    return tuple(curve(*run) for run in tqdm(runs, label, unit="curve", disable=not progress))
+    def measure(run: Run) -> dict[str, Any]:
+        if run not in fresh:
+            later = (each for each in runs[runs.index(run) :] if each[0] == run[0])
+            group = [each for each in later if not ((file := path(*each)) and file.exists())][:together]
+            curves = trial.follow(run[0], find_attack(run[0]), [each[1:] for each in group])
+            fresh.update(zip(group, curves, strict=True))
+        return fresh[run].to_json()
+
+    shown = tqdm(runs, f"attacking {trial.scheme.length} bits", unit="curve", disable=not progress)
+    return tuple(Curve.from_json(kept(path(*run), functools.partial(measure, run))) for run in shown)
 
 
 def _spread_reader(key: Key, model: Classifier) -> Callable[[Classifier], np.ndarray]:
@@ -103,7 +126,7 @@ def estimate(
         read = reader = Reader(key, vote, align_to)
         reader.first_copy(model)  # It refuses a model that the key does not fit, before any long work.
     data.require_labels(model.count_classes(data.sample))
-    trial = Trial(model, key.scheme, key.message, data, test_data, settings, key.noise(vote), key.rounds, read, base)
+    trial = Trial(model, key.scheme, key.message, data, test_data, settings, read, key.noise(vote), key.rounds, base)
     if place:
         inputs = {"model": model.fingerprint(), "key": key.commitment, "vote": vote, "alignment": bool(align_to)}
         claim_folder(place, inputs | {"data": [data.fingerprint(), test_data.fingerprint()]} | vars(settings))

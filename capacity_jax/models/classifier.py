@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from capacity_jax.models.convolutions import run_quickly
 from capacity_jax.weights.trees import named_leaves, with_leaves
 from watermark_common.batching import in_batches
 
@@ -82,9 +83,10 @@ class Classifier:
         return cls(_no_apply, params)
 
     def __call__(self, inputs: Any) -> jax.Array:
-        return self._outputs(inputs).astype(jnp.float32)
+        return run_quickly(lambda: self.as_written(inputs).astype(jnp.float32))
 
-    def _outputs(self, inputs: Any) -> Any:
+    def as_written(self, inputs: Any) -> Any:
+        """The logits, by the very operations that `apply` names."""
         outputs = self.apply(self.params, to_floats(inputs))
         is_language_model = are_tokens(inputs) and len(getattr(outputs, "shape", ())) == 3
         return outputs[:, -1] if is_language_model else outputs
@@ -101,7 +103,7 @@ class Classifier:
     def count_classes(self, inputs: Any) -> int:
         """Also checks that the model takes such inputs, without running it."""
         try:
-            logits = jax.eval_shape(Classifier._outputs, self, inputs)
+            logits = jax.eval_shape(Classifier.as_written, self, inputs)
         except Exception as error:  # The user's code can raise anything.
             cause = str(error).partition("\n")[0]
             raise ValueError(

@@ -1,6 +1,7 @@
 """Examples for a classifier, from arrays, class folders or TFDS."""
 
 import dataclasses
+import functools
 import hashlib
 import math
 import zipfile
@@ -8,10 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
+import jax
 import numpy as np
 from PIL import Image, ImageOps
 
-from capacity_jax.models.classifier import Classifier
+from capacity_jax.models.classifier import Classifier, batch_size_for
 from watermark_common.io.files import local_path
 from watermark_common.io.images import list_images, read_image
 from watermark_common.training.datasets import open_tfds
@@ -38,6 +40,16 @@ class _Unread:
 def _rows(read: Callable[[int], np.ndarray], shape: tuple[int, ...]) -> Any:
     unread = _Unread(read, shape)
     return unread[np.arange(shape[0])] if math.prod(shape) <= _MOST_BYTES_IN_MEMORY else unread
+
+
+@jax.jit
+def _take(array: jax.Array, rows: jax.Array) -> jax.Array:
+    return array[rows]
+
+
+@jax.jit
+def _classes(model: Classifier, inputs: jax.Array) -> jax.Array:
+    return model(inputs).argmax(-1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +100,18 @@ class Data:
         """A batch of two, for tracing a model."""
         return self.inputs[np.zeros(2, int)]
 
+    @property
+    def fits_on_device(self) -> bool:
+        return isinstance(self.inputs, np.ndarray) and self.inputs.nbytes <= _MOST_BYTES_IN_MEMORY
+
+    @functools.cached_property
+    def _resident(self) -> jax.Array:
+        return jax.device_put(self.inputs)
+
+    def batch(self, rows: np.ndarray) -> Any:
+        """The inputs of `rows`, for a model. A set that fits is copied to the device once, and picked from there."""
+        return _take(self._resident, rows) if self.fits_on_device else self.inputs[rows]
+
     def take(self, rows: np.ndarray) -> Self:
         if isinstance(source := self.inputs, _Unread):
             inputs = _rows(lambda row: source.read(int(rows[row])), (len(rows), *source.shape[1:]))
@@ -116,7 +140,11 @@ class Data:
     def right(self, model: Classifier) -> np.ndarray:
         """Whether the model gives each example its label."""
         labels = self.require_labels(model.count_classes(self.sample))
-        return model.predict(self.inputs) == labels
+        model, count = jax.device_put(model), math.ceil(len(self) / batch_size_for(self.inputs.shape[1:]))
+        batches = np.resize(np.arange(len(self)), (count, math.ceil(len(self) / count)))
+        # Every batch is sent off before any answer is fetched, so the device never waits.
+        classes = jax.device_get([_classes(model, self.batch(rows)) for rows in batches])
+        return np.concatenate(classes)[: len(self)] == labels
 
     def fingerprint(self) -> str:
         """Tells labelled sets apart without reading all of one."""

@@ -148,7 +148,7 @@ def _product_pairs(inputs: list[Axes], output: Axes, numbers: Any) -> list[tuple
 def trace_wiring(model: Classifier, inputs: np.ndarray) -> Wiring:
     leaves, tracer = named_leaves(model.params), _Tracer()
     axes = {name: tracer.fresh(np.ndim(leaf)) for name, leaf in leaves.items()}
-    program = jax.make_jaxpr(Classifier.__call__)(model, inputs)
+    program = jax.make_jaxpr(Classifier.as_written)(model, inputs)
     (logits,) = tracer.run(program, [*axes.values(), [_FIXED] * inputs.ndim], [*leaves, None])
     tracer.fix(logits)
     groups = collections.defaultdict(list)

@@ -1,11 +1,10 @@
 """MROV-V: a generator of key perturbations that move a mark's logits as noise on the weights does.
 
-Eq. 13 matches one scalar loss, which contains the message. Here each bit's own logit is matched, the message is never
-seen, and perturbations come in ± pairs. One small decoder serves all triggers, or all blocks of bits.
+Eq. 13 matches one scalar loss, which contains the message. Here each bit's own logit is matched, and the message is
+never seen. One small decoder serves all triggers, or all blocks of bits.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -24,20 +23,40 @@ from watermark_common.batching import in_batches
 
 _BLOCK = 32  # Bits in one sample of the MLP, and triggers that share one draw of weight noise.
 _BATCH = 64
+_SPREAD_DRAWS = 4096
 _CALIBRATION_DRAWS, _CALIBRATIONS = 48, 3
 _FIRST_SIZE, _MOST_SIZE = 0.03, 0.25  # Root-mean-square shifts of a trigger, whose range is 1.
 
 
-def grid_shape(scheme: Scheme) -> tuple[int, ...]:
-    """The shape in which one unit's shift is generated."""
-    return (GRID, GRID, picture_shape(scheme.shift_shape)[2]) if scheme.runs_model else ()
+def sample_shape(scheme: Scheme) -> tuple[int, ...]:
+    """The shape that the decoder draws: one trigger's shift, or those of a block of bits."""
+    return (GRID, GRID, picture_shape(scheme.shift_shape)[2]) if scheme.runs_model else (_BLOCK,)
 
 
-def from_grid(scheme: Scheme, shifts: jax.Array) -> jax.Array:
-    if not scheme.runs_model:
-        return shifts
+def _from_grid(scheme: Scheme, shifts: jax.Array) -> jax.Array:
     resized = jax.image.resize(shifts, (len(shifts), *picture_shape(scheme.shift_shape)), "linear")
     return resized.reshape(-1, *scheme.shift_shape)
+
+
+def generate_row(params: Any, count: int, rng: jax.Array) -> jax.Array:
+    """`count` numbers from an MLP decoder, a block at a time."""
+    return generate(params, (_BLOCK,), jax.random.split(rng, math.ceil(count / _BLOCK))).ravel()[:count]
+
+
+def fit_rows(rows: np.ndarray, settings: GeneratorSettings, progress: bool = False) -> tuple[Any, np.ndarray]:
+    """An MLP decoder for `rows` (Q, count) of mean 0, and the gains that give `generate_row` their spreads."""
+    spreads, count, rng = np.sqrt(np.mean(rows**2, 0)) + 1e-20, rows.shape[1], np.random.default_rng(settings.seed)
+
+    def next_batch() -> np.ndarray:
+        columns = (rng.integers(count, size=(4 * _BATCH, 1)) + np.arange(_BLOCK)) % count
+        return rows[rng.integers(len(rows), size=(4 * _BATCH, 1)), columns] / spreads[columns]
+
+    params = fit_decoder(next_batch, settings.steps, settings.seed, progress)
+    generated = np.asarray(generate(params, (_BLOCK,), jax.random.split(jax.random.key(0), _SPREAD_DRAWS)))
+    # What a decoder adds to every draw would tilt every vote alike, so it is taken out of the last bias.
+    last = params["params"]["Dense_3"]
+    last["bias"] -= generated.mean(0)
+    return params, spreads / np.resize(generated.std(0), count)
 
 
 class KeyGenerator(Noise):
@@ -47,13 +66,12 @@ class KeyGenerator(Noise):
     gains: jax.Array
 
     def shifts(self, scheme: Scheme, units: jax.Array, rng: jax.Array, draw: jax.Array) -> jax.Array:
-        """κ for `units`. Each odd draw is the negative of the one before."""
-        rng, gains = jax.random.fold_in(rng, draw // 2), (1 - 2 * (draw % 2)) * self.gains[units]
+        """κ for `units`, in round number `draw`. Rounds are independent."""
+        rng, gains = jax.random.fold_in(rng, draw), self.gains[units]
         if not scheme.runs_model:
-            blocks = generate(self.params, (_BLOCK,), jax.random.split(rng, math.ceil(scheme.units / _BLOCK)))
-            return gains * blocks.ravel()[units]
-        pictures = generate(self.params, grid_shape(scheme), jax.vmap(jax.random.fold_in, (None, 0))(rng, units))
-        return from_grid(scheme, gains[:, None, None, None] * pictures)
+            return gains * generate_row(self.params, scheme.units, rng)[units]
+        pictures = generate(self.params, sample_shape(scheme), jax.vmap(jax.random.fold_in, (None, 0))(rng, units))
+        return _from_grid(scheme, gains[:, None, None, None] * pictures)
 
     def logits(self, scheme: Scheme, model: Classifier, units: jax.Array, rng: jax.Array, draw: jax.Array) -> jax.Array:
         return scheme.logits(model, units, self.shifts(scheme, units, rng, draw))
@@ -64,25 +82,12 @@ def _noise_shifts(scheme: ProjectionScheme, sigma: float, seed: int, draws: jax.
     return jax.vmap(lambda draw: scheme.noise_shift(sigma, jax.random.fold_in(jax.random.key(seed), draw)))(draws)
 
 
-@jax.jit
-def _key_shifts(generator: KeyGenerator, scheme: Scheme, draws: jax.Array) -> jax.Array:
-    return jax.vmap(lambda draw: generator.shifts(scheme, jnp.arange(scheme.units), jax.random.key(0), draw))(draws)
-
-
 def _fit_projections(
-    scheme: ProjectionScheme, sigma: float, settings: GeneratorSettings, fit: Callable[..., Any]
+    scheme: ProjectionScheme, sigma: float, settings: GeneratorSettings, progress: bool
 ) -> KeyGenerator:
     """Shifting the bias by Xμ is exactly the same as adding μ to the weights."""
     shifts = in_batches(lambda draws: _noise_shifts(scheme, sigma, settings.seed, draws), settings.samples, 500)
-    spreads, rng = np.sqrt(np.mean(shifts**2, 0)), np.random.default_rng(settings.seed)
-
-    def next_batch() -> np.ndarray:
-        bits = (rng.integers(scheme.units, size=(4 * _BATCH, 1)) + np.arange(_BLOCK)) % scheme.units
-        return shifts[rng.integers(len(shifts), size=(4 * _BATCH, 1)), bits] / spreads[bits]
-
-    unscaled = KeyGenerator(fit(next_batch), jnp.ones(scheme.units))
-    generated = in_batches(lambda draws: _key_shifts(unscaled, scheme, 2 * draws), 1000, 100)
-    return unscaled.replace(gains=spreads / np.sqrt(np.mean(generated**2, 0)))
+    return KeyGenerator(*fit_rows(shifts, settings, progress))
 
 
 @jax.jit
@@ -90,9 +95,9 @@ def _least_shifts(scheme: Scheme, model: Classifier, units: jax.Array) -> jax.Ar
     """For each trigger and bit, the smallest shift that raises that bit's logit alone by 1, to first order."""
 
     def bit_logits(shifts: jax.Array) -> jax.Array:
-        return scheme.bit_logits(scheme.logits(model, units, from_grid(scheme, shifts))).sum(0)
+        return scheme.bit_logits(scheme.logits(model, units, _from_grid(scheme, shifts))).sum(0)
 
-    slopes = jax.jacrev(bit_logits)(jnp.zeros((len(units), *grid_shape(scheme)))).swapaxes(0, 1)
+    slopes = jax.jacrev(bit_logits)(jnp.zeros((len(units), *sample_shape(scheme)))).swapaxes(0, 1)
     return jnp.linalg.pinv(slopes.reshape(*slopes.shape[:2], -1), rtol=1e-2).swapaxes(1, 2)
 
 
@@ -101,7 +106,6 @@ def _fit_triggers(
     model: Classifier,
     sigma: float,
     settings: GeneratorSettings,
-    fit: Callable[..., Any],
     progress: bool,
 ) -> KeyGenerator:
     plain = scheme.bit_logits(scheme.all_logits(model))
@@ -126,10 +130,10 @@ def _fit_triggers(
     def next_batch() -> np.ndarray:
         units = rng.integers(scheme.units, size=_BATCH)
         shifts = np.einsum("ub,ubp->up", wanted[rng.integers(draws, size=_BATCH), units], least[units])
-        return (shifts / (shifts.std(1, keepdims=True) + 1e-20)).reshape(-1, *grid_shape(scheme))
+        return (shifts / (shifts.std(1, keepdims=True) + 1e-20)).reshape(-1, *sample_shape(scheme))
 
-    params = fit(next_batch)
-    size = float(generate(params, grid_shape(scheme), jax.random.split(jax.random.key(0), _BATCH)).std())
+    params = fit_decoder(next_batch, settings.steps, settings.seed, progress)
+    size = float(generate(params, sample_shape(scheme), jax.random.split(jax.random.key(0), _BATCH)).std())
     generator = KeyGenerator(params, jnp.full(scheme.units, _FIRST_SIZE / size))
     # The decoder knows no trigger's own directions, so each gain is set by what its shifts really do.
     for calibration in range(_CALIBRATIONS):
@@ -143,10 +147,6 @@ def fit_generator(
     scheme: Scheme, model: Classifier, sigma: float, settings: GeneratorSettings, *, progress: bool = False
 ) -> KeyGenerator:
     """G for weight noise of size `sigma` around `model`."""
-
-    def fit(next_batch: Callable[[], np.ndarray]) -> Any:
-        return fit_decoder(next_batch, settings.steps, settings.seed, progress)
-
     if isinstance(scheme, ProjectionScheme):
-        return _fit_projections(scheme, sigma, settings, fit)
-    return _fit_triggers(scheme, jax.device_put(model), sigma, settings, fit, progress)
+        return _fit_projections(scheme, sigma, settings, progress)
+    return _fit_triggers(scheme, jax.device_put(model), sigma, settings, progress)

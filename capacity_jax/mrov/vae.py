@@ -12,6 +12,7 @@ import numpy as np
 import optax
 from tqdm import trange
 
+from capacity_jax.models.convolutions import run_quickly
 from watermark_common.training.compiling import jit_for_one_run
 
 GRID = 32  # Pictures are generated at this size, and resized to a trigger's.
@@ -58,27 +59,38 @@ class Vae(nn.Module):
 _initial = jit_for_one_run(Vae().init)
 
 
+def init(samples: np.ndarray, seed: int) -> tuple[Any, optax.OptState]:
+    """The VAE's weights and Adam's moments, before the first step."""
+    params = _initial(jax.random.key(seed), samples, jax.random.key(seed))
+    return params, optax.adam(1).init(params)
+
+
 @jax.jit
-def _step(params: Any, moments: optax.OptState, samples: jax.Array, step: int, rate: float) -> Any:
-    gradients = jax.grad(Vae().apply)(params, samples, jax.random.key(step))
+def step(params: Any, moments: optax.OptState, samples: jax.Array, seed: int, rate: float) -> Any:
+    """One step of Adam. Returns the new `params` and `moments`."""
+    gradients = jax.grad(lambda params: run_quickly(lambda: Vae().apply(params, samples, jax.random.key(seed))))(params)
     updates, moments = optax.adam(rate).update(gradients, moments)
     return optax.apply_updates(params, updates), moments
 
 
+def decoder_of(params: Any) -> Any:
+    """The part of the VAE's weights that `generate` takes."""
+    return {"params": params["params"]["decoder"]}
+
+
 def fit_decoder(next_batch: Callable[[], np.ndarray], steps: int, seed: int, progress: bool) -> Any:
     """Trains on batches of about unit variance, and returns the decoder's parameters."""
-    rng = jax.random.key(seed)
-    params = _initial(rng, next_batch(), rng)
-    moments = optax.adam(1).init(params)
-    for step in trange(steps, desc="fitting the key generator", unit="step", disable=not progress):
-        rate = 2e-3 * min((step + 1) / 50, 1) * math.cos(math.pi / 2 * step / steps)
-        params, moments = _step(params, moments, next_batch(), step, rate)
+    params, moments = init(next_batch(), seed)
+    for done in trange(steps, desc="fitting the key generator", unit="step", disable=not progress):
+        rate = 2e-3 * min((done + 1) / 50, 1) * math.cos(math.pi / 2 * done / steps)
+        params, moments = step(params, moments, next_batch(), done, rate)
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
         raise ValueError("The key generator did not converge; try less noise.")
-    return {"params": params["params"]["decoder"]}
+    return decoder_of(params)
 
 
 @functools.partial(jax.jit, static_argnames="shape")
 def generate(params: Any, shape: tuple[int, ...], rngs: jax.Array) -> Any:
     """G(z), with a standard normal z from each of `rngs`."""
-    return Decoder(shape).apply(params, jax.vmap(functools.partial(jax.random.normal, shape=(_LATENT,)))(rngs))
+    latents = jax.vmap(functools.partial(jax.random.normal, shape=(_LATENT,)))(rngs)
+    return run_quickly(lambda: Decoder(shape).apply(params, latents))

@@ -146,6 +146,15 @@ class Key:
             raise ValueError("This key has no generator of key noise; it must be fitted when the key is made.")
         return {"none": None, "weights": WeightNoise(self.sigma), "keys": self.generator}[kind]
 
+    def vote_seed(self, suspect: "Classifier | None" = None) -> int:
+        """Draws a vote's rounds: a hash of the secret, the claim, and the `suspect`'s kernels if the verifier has them.
+
+        Any verifier gets the same, and no claimant can choose it. Even a thief with the key cannot fit weights to the
+        rounds that will read them, since each change redraws those.
+        """
+        context = b"" if suspect is None else suspect.fingerprint().encode()
+        return int.from_bytes(derive(self._seed, "capacity rounds", 4, context)) >> 1
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file that only its owner can read. It never replaces one.
 

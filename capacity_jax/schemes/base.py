@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import struct
+from jax.flatten_util import ravel_pytree
 
 from capacity_jax.models.classifier import Classifier, Kernels, batch_size_for
 from capacity_jax.models.data import Data
@@ -110,9 +111,9 @@ class Scheme(struct.PyTreeNode):
 
     def noisy_logits(self, model: Classifier, units: jax.Array, noise: float, rng: jax.Array) -> jax.Array:
         """Logits of the model with N(0, noise²) added to its kernels."""
-        kernels = model.kernels
-        noises = optax.tree.random_like(rng, kernels)
-        return self.logits(model.with_leaves(optax.tree.add_scale(kernels, noise, noises)), units)
+        # One draw for all kernels compiles several times faster than a draw for each.
+        flat, as_kernels = ravel_pytree(model.kernels)
+        return self.logits(model.with_leaves(as_kernels(flat + noise * jax.random.normal(rng, flat.shape))), units)
 
     @property
     def units(self) -> int:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from functools import partial
 
 from experiments.capacity import curves, lengths
-from experiments.capacity.study import Condition, Study
+from experiments.capacity.attackers import Condition
+from experiments.capacity.study import Study
 from experiments.results import Experiment
 
 _KEYED = {"adversarial overwriting": Condition(), "cheapest bits (ours)": Condition("cheapest-bits")}
@@ -13,9 +14,9 @@ _SHARES = {f"{share:.0%} of the data": Condition(data_share=share) for share in 
 _VOTES = {"baseline": Condition()} | {
     f"{name}, {'adapting' if adaptive else 'fixed'}": condition._replace(adaptive=adaptive)
     for name, condition in {
-        "MROV-V-1": Condition(generator="paper"),
-        "MROV-V-2": Condition(generator="paper", smoothed=True),
-        "MROV-V-1, our G": Condition(generator="ours"),
+        "MROV-V-1": Condition(vote="paper"),
+        "MROV-V-2": Condition(vote="paper", smoothed=True),
+        "MROV-V-1, our G": Condition(vote="ours"),
     }.items()
     for adaptive in (False, True)
 }

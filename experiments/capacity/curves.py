@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments.capacity.study import Condition, Study
+from experiments.capacity.attackers import Condition
+from experiments.capacity.study import Study
 from watermark_common.io.tables import markdown
 
 _PLOTTED_DROP = 4

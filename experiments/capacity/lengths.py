@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from capacity_jax.estimation.lengths import necessary_length
 from capacity_jax.theory import plan_length
 from experiments.capacity import published
-from experiments.capacity.study import Condition, Study
+from experiments.capacity.attackers import Condition
+from experiments.capacity.study import Study
 from watermark_common.io.tables import markdown
 
 _MAX_DROPS = 1, 2, 3

@@ -4,18 +4,21 @@ import dataclasses
 import functools
 import hashlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from capacity_jax.embedding import embed_bits
 from capacity_jax.models.classifier import Classifier
 from capacity_jax.models.data import Data
 from capacity_jax.mrov.equation_13 import LiteralGenerator, fit_literal_generator
-from capacity_jax.mrov.voting import Noise
+from capacity_jax.mrov.voting import Noise, WeightNoise
 from capacity_jax.ownership.key import Key, keygen
 from capacity_jax.schemes import Scheme
 from capacity_jax.schemes.mtlsign import TrainedHeadMtlSign
 from experiments.capacity.presets import StudySettings
 from watermark_common.training.checkpoints import kept_arrays
+
+# No vote, MROV's noise on the weights at σ or at 3σ, or MROV-V by Eq. 13's G or by the one that keys hold.
+Vote = Literal["none", "weights", "loud", "paper", "ours"]
 
 
 class Cell(NamedTuple):
@@ -82,6 +85,14 @@ class Marks:
             return vars(fit_literal_generator(scheme, model, key.message, key.sigma, settings))
 
         return LiteralGenerator(**kept_arrays(self.folder / "generator", fit))
+
+    def noise(self, vote: Vote) -> Noise | None:
+        """What perturbs the rounds of a vote."""
+        if vote == "loud":
+            return WeightNoise(3 * self.committed.sigma)
+        if vote == "paper":
+            return self.generator
+        return self.committed.noise("keys" if vote == "ours" else vote)
 
     @functools.cached_property
     def smoothed(self) -> Mark:

@@ -20,6 +20,7 @@ class StudySettings:
     length_step: int = setting(50, "The granularity of the minimal length.", low=1)
 
     network: Literal["tiny", "narrow", "small", "resnet50"] = setting("resnet50", "The classifier.")
+    image_size: int = setting(0, "Pictures from folders or TFDS are resized to this side. 0 keeps theirs.", low=0)
     epochs: int = setting(100, "Its training.", low=1)
     test_examples: int = setting(10_000, "The most test examples that measure a drop.", low=2)
     embedding_steps: int = setting(3000, "Steps in each attempt to embed. 0 takes the scheme's own number.", low=0)

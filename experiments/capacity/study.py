@@ -5,36 +5,22 @@ import functools
 import itertools
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from capacity_jax.algorithm_1 import Curve, Trial, paired_drop
+from capacity_jax.algorithm_1 import Curve, paired_drop
 from capacity_jax.estimation.capacity import Estimate
-from capacity_jax.estimation.running import follow_runs, plan_runs
 from capacity_jax.models.classifier import Classifier
 from capacity_jax.models.data import Data
 from capacity_jax.models.networks import NETWORKS
 from capacity_jax.models.training import train_classifier
 from capacity_jax.settings import TrainingSettings
+from experiments.capacity.attackers import Attacked, Condition
 from experiments.capacity.marks import Cell, Marks
 from experiments.capacity.presets import EXTENT, StudySettings
 from experiments.ledger import Ledger
-
-
-class Condition(NamedTuple):
-    """An attacker, and how the owner marks and reads. `generator` is whose G perturbs the key, if any does."""
-
-    attack: str = "adversarial-overwriting"
-    data_share: float = 0.1
-    generator: Literal["paper", "ours"] | None = None
-    smoothed: bool = False
-    adaptive: bool = False
-
-    def __str__(self) -> str:
-        vote = f"-v{1 + self.smoothed}-{self.generator}-{'adapting' if self.adaptive else 'fixed'}"
-        return f"{self.attack}-{self.data_share}{vote if self.generator else ''}"
 
 
 class Study:
@@ -46,6 +32,7 @@ class Study:
         shared = {name: value for name, value in dataclasses.asdict(settings).items() if name not in EXTENT}
         self.ledger = Ledger(folder, shared | {"data": [data.fingerprint(), test.fingerprint()]})
         self._marks = functools.lru_cache(maxsize=1)(self._marks_of)
+        self._attacked = functools.lru_cache(maxsize=1)(self._attacked_of)
 
     @functools.cached_property
     def _clean(self) -> Classifier:
@@ -68,17 +55,16 @@ class Study:
     def _marks_of(self, cell: Cell) -> Marks:
         return Marks(cell, self._clean, self._data, self.settings, self.ledger.folder / str(cell))
 
+    def _attacked_of(self, cell: Cell, attacker: Condition) -> Attacked:
+        return Attacked(self._marks(cell), attacker, self._test)
+
     def _attack(self, cell: Cell, condition: Condition) -> dict[str, Any]:
-        marks = self._marks(cell)
-        mark = marks.smoothed if condition.smoothed else marks.plain
-        key, settings = marks.committed, self.settings.attack(condition.data_share, condition.adaptive)
-        noise = marks.generator if condition.generator == "paper" else key.generator if condition.generator else None
-        trial = Trial(*mark, key.message, self._data, self._test, settings, noise, key.rounds)
-        curves = follow_runs(trial, plan_runs([condition.attack], [cell.repeat], self.settings.rates))
+        attacked = self._attacked(cell, condition.attacker)
+        trial = attacked.read_with(condition.vote)
         return {
             "fidelity": paired_drop(self._clean_right, trial.right)[0],
             "unmarked_error_rate": trial.error_rate(self._clean),
-            "curves": [curve.to_json() for curve in curves],
+            "curves": [curve.to_json() for curve in attacked.curves(trial)],
         }
 
     def outcome(self, cell: Cell, condition: Condition) -> dict[str, Any]:
@@ -98,7 +84,8 @@ class Study:
         self.accuracy()
         cells = self.cells()
         by_length = sorted(cells, key=lambda cell: cell.length)[job::jobs]
-        parts = list(itertools.product([cell for cell in cells if cell in by_length], dict.fromkeys(conditions)))
+        by_attacker = sorted(dict.fromkeys(conditions), key=lambda condition: str(condition.attacker))
+        parts = list(itertools.product([cell for cell in cells if cell in by_length], by_attacker))
         for cell, condition in tqdm(parts, "attacking", unit="condition"):
             self.outcome(cell, condition)
         self.ledger.settle()

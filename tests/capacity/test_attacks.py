@@ -16,7 +16,7 @@ from capacity_jax.attacks.weight_pruning import without_weights
 from capacity_jax.estimation.report import record, table
 from capacity_jax.models.neurons import Neurons
 from capacity_jax.models.wiring import trace_wiring
-from capacity_jax.tuning import Objective, rates, tune
+from capacity_jax.tuning import Objective, Tuning, rates
 
 SHORT = AttackSettings(steps=60)
 
@@ -45,7 +45,7 @@ def test_the_cheapest_answers_beat_all_others_that_flip_as_many_bits(owned):
 @pytest.mark.parametrize("scheme", ["uchida", "content"])
 def test_an_identity_survives_fine_tuning_and_pruning(scheme, owned, digits):
     key, marked = owned(scheme, "auto")
-    *_, tuned = tune(Objective(marked), digits, rates(0.001, 100), 64, np.random.default_rng(0))
+    *_, tuned = Tuning(Objective(marked), digits, rates(0.001, 100), 64, np.random.default_rng(0))
     neurons = Neurons.of(marked, trace_wiring(marked, digits.sample))
     for stolen in (tuned, without_weights(marked, 0.3), neurons.prune(marked, 0.3)):
         assert verify(key, stolen, key.commitment).recovered == key.identity

@@ -11,7 +11,7 @@ from capacity_jax.mrov.voting import read_signs
 from capacity_jax.schemes import SCHEMES
 from capacity_jax.schemes.mtlsign import TrainedHeadMtlSign
 from capacity_jax.schemes.triggers import TriggerScheme, colour_blocks, picture_shape
-from capacity_jax.tuning import Objective, tune
+from capacity_jax.tuning import Objective, Tuning
 
 SIX = sorted(SCHEMES.keys() - {"spread"})
 
@@ -34,7 +34,7 @@ def test_each_scheme_embeds_without_errors_and_clears_other_models(scheme, owned
 def test_steps_spare_a_dead_filter_that_a_norm_layer_would_magnify(resnet, digits):
     name = "params/Conv_0/kernel"
     faint = resnet.with_leaves({name: resnet.kernels[name].at[..., 0].multiply(1e-4)})
-    (stepped,) = tune(Objective(faint), digits, [0.01], 64, np.random.default_rng(0))
+    (stepped,) = Tuning(Objective(faint), digits, [0.01], 64, np.random.default_rng(0))
     moved = np.abs(stepped.kernels[name] - faint.kernels[name])
     assert moved[..., 0].max() < 1e-3 * moved[..., 1:].max()
 

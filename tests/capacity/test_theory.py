@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from capacity_jax import AttackSettings, Estimate, capacity_bound, plan_length
-from capacity_jax.algorithm_1 import Curve, Point, paired_drop, run_algorithm_1
+from capacity_jax.algorithm_1 import Curve, Point, measured_steps, paired_drop, run_algorithm_1
 from capacity_jax.theory import certified_radii, entropy, minimal_length, p_value
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -66,7 +66,8 @@ def follow(attack, steps=40, spaced=False):
     def drop(model):
         return model[1], 0.001
 
-    return run_algorithm_1((0, 0), attack, lambda model: model[0], drop, 256, AttackSettings(steps=steps), spaced)
+    attacked = measured_steps(attack, steps, spaced)
+    return run_algorithm_1((0, 0), attacked, lambda model: model[0], drop, 256, AttackSettings(steps=steps))
 
 
 @seeded

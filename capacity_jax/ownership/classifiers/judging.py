@@ -35,9 +35,10 @@ def judge_weights(
 ) -> Verdict:
     """The verdict on every copy of the model that `suspect` holds."""
     reader, readings = Reader(key, vote, align_to), {}
+    seed = reader.seed(suspect)
     for copy in list(reader.copies(suspect)) or [reader.first_copy(suspect)]:
         name = f"the weights under /{copy.place}"
-        readings[f"{name}, as stored" if name in readings else name] = reader.read(copy)
+        readings[f"{name}, as stored" if name in readings else name] = reader.read(copy, seed)
     verdict, (_, unscaled) = _judge_best(key, readings, significance), dequantise(suspect.params)
     if unscaled and not verdict and align_to is None:
         raise ValueError(
@@ -64,6 +65,6 @@ def certify(key: Key, model: Classifier, confidence: float = 0.99) -> np.ndarray
         confidence: The chance that all the bounds hold at once.
     """
     _, scheme, prepared = Reader(key).first_copy(model)
-    logits = round_logits(scheme, prepared, WeightNoise(key.sigma), key.rounds)
+    logits = round_logits(scheme, prepared, WeightNoise(key.sigma), key.rounds, key.vote_seed(model))
     rounds = key.scheme.read(logits.argmax(-1))
     return key.sigma * certified_radii((rounds == key.message).sum(0), key.rounds, confidence)

@@ -135,10 +135,14 @@ class Reader:
             raise ValueError("The weights that the key reads hold NaN or infinity; expected finite numbers.")
         return copy
 
-    def read(self, copy: Copy) -> np.ndarray:
-        return read_signs(copy.scheme, copy.model, self.key.noise(self.vote), self.key.rounds)
+    def seed(self, suspect: Classifier) -> int:
+        """That of the vote on `suspect`, as it was given."""
+        return 0 if self.vote == "none" else self.key.vote_seed(suspect)
+
+    def read(self, copy: Copy, seed: int) -> np.ndarray:
+        return read_signs(copy.scheme, copy.model, self.key.noise(self.vote), self.key.rounds, seed)
 
     def __call__(self, model: Classifier) -> np.ndarray:
         """The signs of a model that has the owner's own tree, as one under attack does."""
         as_it_is = self.key.scheme.runs_model and self.clean is None
-        return self.read(Copy("", self.key.scheme, model) if as_it_is else self.first_copy(model))
+        return self.read(Copy("", self.key.scheme, model) if as_it_is else self.first_copy(model), self.seed(model))

@@ -26,8 +26,10 @@ from watermark_common.keys import derive
 
 
 @jax.jit
-def _perturbed(generator: KeyGenerator, scheme: TriggerScheme, units: jax.Array, draw: jax.Array) -> jax.Array:
-    shifts = generator.shifts(scheme, units, jax.random.key(0), draw)
+def _perturbed(
+    generator: KeyGenerator, scheme: TriggerScheme, units: jax.Array, seed: int, draw: jax.Array
+) -> jax.Array:
+    shifts = generator.shifts(scheme, units, jax.random.key(seed), draw)
     return (255 * scheme.inputs(units, shifts)).round().astype(np.uint8)
 
 
@@ -44,9 +46,9 @@ def _triggers(key: Key, round_number: int) -> np.ndarray:
     scheme = key.scheme
     if not round_number:
         return np.array(scheme.probes)
-    draw = np.int32(round_number - 1)
+    seed, draw = key.vote_seed(), np.int32(round_number - 1)
     return in_batches(
-        lambda units: _perturbed(key.generator, scheme, units, draw), scheme.units, scheme.units_per_batch
+        lambda units: _perturbed(key.generator, scheme, units, seed, draw), scheme.units, scheme.units_per_batch
     )
 
 

@@ -12,7 +12,7 @@ from capacity_jax.ownership.key import keygen
 from capacity_jax.ownership.verification import verify
 from capacity_jax.settings import GeneratorSettings
 from capacity_jax.sites import SPREAD
-from capacity_jax.tuning import Objective, rates, tune
+from capacity_jax.tuning import Objective, Tuning, rates
 
 _INNOCENT_MODELS = 10
 _PAIRS_PER_VOTE = 10  # Only one pair in so many fits a generator, which takes far longer.
@@ -21,7 +21,7 @@ _LEVELS = 0.001, 0.01, 0.05, 0.25
 
 
 def _fine_tuned(model: Classifier, data: Data, seed: int) -> Classifier:
-    *_, tuned = tune(Objective(model), data, rates(0.01, 30), 64, np.random.default_rng(seed))
+    *_, tuned = Tuning(Objective(model), data, rates(0.01, 30), 64, np.random.default_rng(seed))
     return tuned
 
 

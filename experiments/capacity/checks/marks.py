@@ -26,7 +26,7 @@ from capacity_jax.ownership.marking import embed
 from capacity_jax.ownership.verification import verify
 from capacity_jax.settings import AttackSettings, GeneratorSettings
 from capacity_jax.theory import capacity_bound
-from capacity_jax.tuning import Objective, rates, tune
+from capacity_jax.tuning import Objective, Tuning, rates
 from watermark_common.resuming import claim_folder
 from watermark_common.training.checkpoints import kept_arrays
 
@@ -61,7 +61,7 @@ def survival(subject: Subject) -> dict[str, Any]:
     held = subject.data.draw(round(settings.data_share * len(subject.data)), rng)
 
     def tuned(model: Classifier) -> Classifier:
-        steps = tune(Objective(model), held, rates(_TUNING_RATE, settings.steps), settings.batch_size, rng)
+        steps = Tuning(Objective(model), held, rates(_TUNING_RATE, settings.steps), settings.batch_size, rng)
         return collections.deque(steps, 1).pop()
 
     pruned = Neurons.of(marked, trace_wiring(marked, held.sample)).prune(marked, _PRUNED_SHARE)
