@@ -15,8 +15,8 @@ from benchmarks.accelerator.hiwl import made_up_picture
 _LONGEST_SECONDS = 90
 _COMMANDS = (
     "hiwl keygen {0}/picture.key",
-    "hiwl embed {0}/picture.png --output {0}/marked.png --text check --key {0}/picture.key",
-    "hiwl read {0}/marked.png --key {0}/picture.key",
+    "hiwl embed {0}/picture.jpg --output {0}/marked.jpg --text check --key {0}/picture.key",
+    "hiwl read {0}/marked.jpg --key {0}/picture.key",
     "capacity keygen {0}/model.key --identity check --checkpoint {0}/model.safetensors",
     "capacity embed --key {0}/model.key --checkpoint {0}/model.safetensors --output {0}/marked.safetensors",
     "capacity verify --key {0}/model.key --commitment {0}/commitment.txt --checkpoint {0}/marked.safetensors",
@@ -25,7 +25,7 @@ _COMMANDS = (
 
 def run_commands(folder: Path) -> Iterator[tuple[str, float, str]]:
     """Each command's name, its seconds, and why it failed, if it did. A mark that is not found is a failure."""
-    Image.fromarray(made_up_picture(0, 1200, 1600)).save(folder / "picture.png")
+    Image.fromarray(made_up_picture(0, 1200, 1600)).save(folder / "picture.jpg")
     kernels = np.random.default_rng(0).normal(0, 0.02, (8, 1024, 1024)).astype(np.float32)
     safetensors.numpy.save_file(
         {f"{index}.weight": each for index, each in enumerate(kernels)}, folder / "model.safetensors"
