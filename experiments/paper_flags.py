@@ -16,7 +16,7 @@ class PaperFlags:
     def __init__(self, paper: str, experiments: dict[str, Experiment], module_name: str) -> None:
         self._paper, self._experiments = paper, experiments
         own: dict[str, Any] = {"module_name": module_name}
-        names, presets = list(experiments), ["smoke", "cpu", "paper"]
+        names, presets = list(experiments), ["smoke", "cpu", "gpu", "paper"]
         flags.DEFINE_multi_enum("experiment", names, names, "A table or figure; may be repeated.", **own)
         flags.DEFINE_enum("preset", "cpu", presets, "The settings that other flags override.", **own)
         flags.DEFINE_string("output", None, f"The folder for results. Default: output/{paper}-PRESET.", **own)

@@ -11,8 +11,9 @@ from experiments.results import Experiment
 _KEYED = {"adversarial overwriting": Condition(), "cheapest bits (ours)": Condition("cheapest-bits")}
 _ATTACKS = {"fine-tuning": Condition("fine-tuning"), "neuron pruning": Condition("neuron-pruning")} | _KEYED
 _SHARES = {f"{share:.0%} of the data": Condition(data_share=share) for share in (0.1, 0.2, 0.3)}
-_VOTES = {"baseline": Condition()} | {
-    f"{name}, {'adapting' if adaptive else 'fixed'}": condition._replace(adaptive=adaptive)
+_PLAIN_VOTES = {"baseline": Condition(), "MROV": Condition(vote="weights"), "MROV at 3σ": Condition(vote="loud")}
+_VOTES = _PLAIN_VOTES | {
+    f"{name}{', adaptive attacker' * adaptive}": condition._replace(adaptive=adaptive)
     for name, condition in {
         "MROV-V-1": Condition(vote="paper"),
         "MROV-V-2": Condition(vote="paper", smoothed=True),

@@ -47,7 +47,7 @@ def plot(data: dict[str, Any], figure: Figure) -> None:
         for axes, length in zip(column, lengths, strict=True):
             for index, (label, repeats) in enumerate(measured[length].items()):
                 drops = np.unique(np.concatenate([corners for corners, _ in repeats]))
-                look = {"linestyle": "--" if "adapting" in label else "-", "marker": "o", "markevery": [-1], "ms": 3}
+                look = {"linestyle": "--" if "adaptive" in label else "-", "marker": "o", "markevery": [-1], "ms": 3}
                 axes.step(drops, _mean_capacity(repeats, drops), where="post", label=label, c=f"C{index}", **look)
             axes.set(xlim=(-0.1, _PLOTTED_DROP), ylim=(-0.04 * int(length), 1.05 * int(length)))
         column[0].set_title(scheme)

@@ -67,6 +67,23 @@ class StudySettings:
 # These choose cells or read them, so a folder's cells stay good when they change.
 EXTENT = "schemes", "lengths", "repeats", "identity_bits", "length_step"
 
+_CPU = StudySettings(
+    lengths="64,128,256",
+    repeats=1,
+    identity_bits=64,
+    length_step=4,
+    network="narrow",
+    epochs=20,
+    embedding_steps=0,
+    attempts=2,
+    attack_steps=160,
+    learning_rates="0.003,0.01",
+    samples=200,
+    generator_steps=300,
+    rounds=20,
+    draws=2,
+)
+
 PRESETS = {
     "smoke": StudySettings(
         schemes="uchida",
@@ -86,21 +103,7 @@ PRESETS = {
         rounds=3,
         draws=2,
     ),
-    "cpu": StudySettings(
-        lengths="64,128,256",
-        repeats=1,
-        identity_bits=64,
-        length_step=4,
-        network="narrow",
-        epochs=20,
-        embedding_steps=0,
-        attempts=2,
-        attack_steps=160,
-        learning_rates="0.003,0.01",
-        samples=200,
-        generator_steps=300,
-        rounds=20,
-        draws=2,
-    ),
+    "cpu": _CPU,
+    "gpu": dataclasses.replace(_CPU, repeats=3, samples=1000, rounds=100, draws=4),
     "paper": StudySettings(),
 }
