@@ -6,6 +6,7 @@ None of these depends on the payload, so marking for many recipients and tracing
 import functools
 import hashlib
 import math
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -51,13 +52,24 @@ class Cover:
     """A frame, with `reduced` at about a screen's size, and `small` as uint8 RGB at the mark's own scale.
 
     At that scale a tile is 64 pixels wide. Neither copy is ever larger than the frame.
+
+    A clip's frames come already reduced. For them, `size` is the true height and width, and the mark lies `shift`
+    pixels (x, y) from its usual place.
     """
 
-    def __init__(self, layout: Layout, painter: Painter, frame: Frame, serial: bytes = b"") -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        painter: Painter,
+        frame: Frame,
+        serial: bytes = b"",
+        size: tuple[int, int] | None = None,
+        shift: Sequence[float] | np.ndarray = (0, 0),
+    ) -> None:
         self.layout, self.painter, self.frame = layout, painter, frame
         self.serial = serial = serial or serial_of(layout.key, frame)
         self._pattern: tuple[Message, np.ndarray] | None = None  # The last one drawn, for trying several strengths.
-        height, width, _ = frame.pixels.shape
+        height, width = size or frame.pixels.shape[:2]
         factor = TILE / tile_period(height, width, layout.tiles)
         self.reduced = frame._replace(quantiser=None)
         while self.reduced.pixels.shape[1] > _LARGEST_REDUCED * factor * width:
@@ -66,7 +78,7 @@ class Cover:
             _shrunk(self.reduced, factor * width / self.reduced.pixels.shape[1])
         )
 
-        to_middle = coordinates.translation((width - 1) / 2, (height - 1) / 2)
+        to_middle = coordinates.translation((width - 1) / 2 + shift[0], (height - 1) / 2 + shift[1])
         from_centre = coordinates.translation(*-bond.centre_cell(layout.key, serial))
         # From the mark's cells to the picture's pixels, and to those of `small`.
         self.to_picture = to_middle @ coordinates.homogeneous(layout.basis(height, width) / CELLS) @ from_centre

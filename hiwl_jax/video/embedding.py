@@ -1,0 +1,102 @@
+"""Marking a stream of frames: a residual is drawn for each anchor, and the frames between slide and blend two."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+
+import av
+import cv2
+import numpy as np
+
+from hiwl_jax.formats.picture import Frame
+from hiwl_jax.mark.cover import Cover
+from hiwl_jax.mark.layout import LEAST_TILED_AREA, TILE, Layout, tile_period
+from hiwl_jax.mark.painter import Painter
+from hiwl_jax.mark.payload import Message
+from hiwl_jax.video.clips import to_rgb
+from hiwl_jax.video.motion import Span, blend, spans
+from hiwl_jax.video.planes import Planes
+
+LOWEST_PSNR = 45.0
+_MOST_POWER = 255**2 / 10 ** ((LOWEST_PSNR + 0.2) / 10) - 1 / 6  # Rounding two frames to RGB adds a sixth.
+_STRENGTHS = np.array([2.0, 2.0, 2.0])
+_HEADROOM = 1.0
+_UNSURE = 0.4  # A sketch value nearer to zero keeps the sign that the last anchor gave it.
+
+
+def cover_of(layout: Layout, painter: Painter, frame: av.VideoFrame, serial: bytes, shift: np.ndarray) -> Cover:
+    """A frame as a cover, with the mark moved by `shift` pixels."""
+    factor = min(TILE / tile_period(frame.height, frame.width, layout.tiles), 1)
+    small = to_rgb(frame, (round(factor * frame.width), round(factor * frame.height)))
+    return Cover(layout, painter, Frame(small, "RGB"), serial, (frame.height, frame.width), shift)
+
+
+def _steadied(cover: Cover, earlier: Cover) -> np.ndarray:
+    """The cover's sketch, but the earlier one's where this one is unsure. Noise would make the bond twinkle."""
+    offset = (np.array(cover.box[:2]) - earlier.box[:2]) // 4
+    back = np.array([[1, 0, -offset[0]], [0, 1, -offset[1]]], float)
+    before = cv2.warpAffine(earlier.sketch, back, cover.sketch.shape[::-1], flags=cv2.INTER_NEAREST)
+    return np.where((np.abs(cover.sketch) < _UNSURE) & (before != 0), before, cover.sketch)
+
+
+def covers(layout: Layout, painter: Painter, serial: bytes, frames: Iterable[av.VideoFrame]) -> Iterator[tuple[Span, Cover]]:
+    """Each span of a clip, with its anchor as a cover."""
+    earlier: tuple[Span, Cover] | None = None
+    for span in spans(frames):
+        cover = cover_of(layout, painter, span.moments[0].frame, serial, span.shift)
+        if earlier and not span.moments[0].is_cut and np.array_equal(span.phase, earlier[0].phase):
+            cover.sketch = _steadied(cover, earlier[1])
+        yield (earlier := (span, cover))
+
+
+def _residual(planes: Planes, cover: Cover, message: Message, gate: np.ndarray, strength: float) -> np.ndarray:
+    """The anchor's RGB residual: as strong as the mask's ceilings allow, short of the lowest PSNR."""
+    cover.mask = cover.mask._replace(ceilings=_HEADROOM * cover.mask.ceilings)
+    residual = cover.residual(message, _STRENGTHS)
+    for _ in range(4):
+        if (excess := planes.power(residual) / _MOST_POWER) <= 1:
+            break
+        residual /= 1.01 * excess**0.55
+    return residual * (strength * cv2.resize(gate, residual.shape[1::-1]))[..., None]
+
+
+class _Layer:
+    """One anchor's residual in a frame's planes, with margins that let it slide."""
+
+    def __init__(self, planes: Planes, span: Span, residual: np.ndarray) -> None:
+        self.span, self._shapes = span, planes.shapes
+        self._scales = [np.array(shape[::-1]) / planes.size for shape in planes.shapes]
+        self._reach = np.minimum(span.reach, planes.size)
+        margins = (np.rint(self._reach * scale).astype(int) for scale in self._scales)
+        self._padded = [
+            cv2.copyMakeBorder(steps, y, y, x, x, cv2.BORDER_CONSTANT, value=(128,))
+            for steps, (x, y) in zip(planes.steps(residual), margins, strict=True)
+        ]
+
+    def at(self, position: np.ndarray) -> list[np.ndarray]:
+        """The residual for a frame in which the scene has this position."""
+        move = np.clip(position - self.span.moments[0].position, -self._reach, self._reach)
+        corners = ((np.rint(self._reach * scale) - np.rint(move * scale)).astype(int) for scale in self._scales)
+        parts = zip(self._padded, corners, self._shapes, strict=True)
+        return [padded[top : top + height, left : left + width] for padded, (left, top), (height, width) in parts]
+
+
+def mark_frames(
+    layout: Layout, painter: Painter, frames: Iterable[av.VideoFrame], message: Message, strength: float = 1.0
+) -> Iterator[av.VideoFrame]:
+    """The frames with their mark, in order. It holds two or three spans at a time, however long the clip is."""
+    anchored = covers(layout, painter, message.serial, frames)
+    if (first := next(anchored, None)) is None:
+        return
+    planes = Planes(first[0].moments[0].frame)
+    layers = (
+        _Layer(planes, span, _residual(planes, cover, message, span.gate, strength))
+        for span, cover in itertools.chain([first], anchored)
+    )
+    for layer, following in itertools.pairwise(itertools.chain(layers, [None])):
+        assert layer
+        for index, moment in enumerate(layer.span.moments):
+            own, other = blend(layer.span, following and following.span, index)
+            second = following if following and other else layer
+            planes.add(moment.frame, [(own, layer.at(moment.position)), (other, second.at(moment.position))])
+            yield moment.frame
