@@ -33,6 +33,13 @@ def check_strength(strength: float) -> None:
         raise ValueError(f"The strength is {strength}; expected above 0 and at most {MOST_STRENGTH:g}.")
 
 
+def check_extras(extras: list[str], drop_extras: bool) -> tuple[str, ...]:
+    """Notes on what a copy cannot hold. It raises ValueError unless that may be dropped."""
+    if extras and not drop_extras:
+        raise ValueError(f"It holds {' and '.join(extras)}, which a copy cannot keep. --drop-extras allows that.")
+    return tuple(f"left out {extra}" for extra in extras)
+
+
 def as_key(key: bytes | None) -> bytes:
     """The bytes that marks derive from. A key file's content stands for the key in it, and None for the public key."""
     if key is None:

@@ -33,6 +33,8 @@ class Reading:
     rotation: float | None = None  # Degrees clockwise, after any mirroring.
     mirrored: bool | None = None  # Left to right.
     region: coordinates.Box | None = None  # Left, top, right and bottom of the part that carries the mark, in pixels.
+    # In a clip: the start and end, in seconds, of each range that carries the mark. The rest is of one such frame.
+    times: tuple[tuple[float, float], ...] | None = None
 
     def __bool__(self) -> bool:
         return self.found

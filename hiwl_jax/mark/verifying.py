@@ -51,7 +51,8 @@ def readings(
                 yield describe(finding, layouts[index][0](), index, frame.full_size or (height, width), frame.reduction)
 
 
-def _refuse_marked(models: Models, key: bytes, frames: list[Frame]) -> None:
+def refuse_marked(models: Models, key: bytes, frames: list[Frame]) -> None:
+    """Raises AlreadyMarkedError if a page, or one of some frames of an animation, has a mark under the key."""
     step = max(len(frames) // _FRAMES_CHECKED, 1) if is_animation(frames) else 1
     if (earlier := next(readings(models, [key], frames[::step], _EARLIER_MARK_STAGES), None)) is not None:
         raise AlreadyMarkedError(earlier.payload)
@@ -65,6 +66,11 @@ def _first_failure(models: Models, key: bytes, frames: Iterable[Frame], payload:
             if reading.payload != payload:
                 return reading
     return None
+
+
+def rising_strengths(strength: float) -> list[float]:
+    """The strengths to try in turn, from the one that was asked for."""
+    return sorted({min(strength * step, MOST_STRENGTH) for step in _STRENGTH_STEPS})
 
 
 def mark_and_save(
@@ -84,10 +90,8 @@ def mark_and_save(
         check_size(*frame.pixels.shape[:2])
     layout, painter = models.writer(key)
     if verify:
-        _refuse_marked(models, key, frames)
-    attempts = [
-        Options(each, fit=verify) for each in sorted({min(strength * step, MOST_STRENGTH) for step in _STRENGTH_STEPS})
-    ]
+        refuse_marked(models, key, frames)
+    attempts = [Options(each, fit=verify) for each in rising_strengths(strength)]
     while attempts:
         options = attempts[0]
         marked = mark_frames(layout, painter, frames, payload, options)

@@ -130,6 +130,13 @@ class Template:
         _, orientations, shifts = self._shortlist(folded.spectra, guides)
         return self._ranked(folded, orientations, shifts, placement)
 
+    def known_alignment(self, evidence: np.ndarray, placement: np.ndarray, signs: np.ndarray) -> Fit:
+        """The fit on the lattice of `placement` at which carriers with these very `signs` match best."""
+        guide = np.einsum("n,nk->k", signs, self._matched).view(np.complex64).reshape(-1, 3, 1).conj()
+        folded = self._fold(evidence, placement)
+        _, orientations, shifts = self._shortlist(folded.spectra, guide)
+        return next(self._ranked(folded, orientations[:1], shifts[:1], placement))
+
     def recoloured_alignment(self, evidence: np.ndarray, placement: np.ndarray, changes: np.ndarray) -> tuple[int, Fit]:
         """The best fit after one of these matrices (N, 3, 3) has multiplied the evidence, and that matrix's index."""
         folded = self._fold(evidence, placement)

@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 import av
 import numpy as np
 from av.stream import Disposition
+from tqdm import tqdm
 
 from hiwl_jax.formats.errors import Refusal
 from hiwl_jax.video.kinds import CONTAINERS, SNIFFED_BYTES, Source, sniff
@@ -121,11 +122,14 @@ class Clip:
         is_whole = is_whole and end > 0.98 * self.seconds - 2 / self.rate - 0.2
         return Survey(digest.digest(), size, packets, max(last - first, 0) + 1 / self.rate, is_whole)
 
-    def frames(self) -> Iterator[tuple[float, av.VideoFrame]]:
+    def frames(self, keyframes: bool = False, progress: bool = False) -> Iterator[tuple[float, av.VideoFrame]]:
         """Each frame that can be decoded, with its seconds from the start. Damage is passed over, as a player would."""
         time = -1 / self.rate
         with self.opened() as (container, video):
-            for packet in _until_damage(container.demux(video)):
+            if keyframes:
+                video.cctx.skip_frame = "NONKEY"
+            packets, total = _until_damage(container.demux(video)), round(self.seconds * self.rate) or None
+            for packet in tqdm(packets, total=total, unit="frame", leave=False, disable=not progress or None):
                 try:
                     frames = video.decode(packet)
                 except av.InvalidDataError:
