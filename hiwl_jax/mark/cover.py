@@ -13,7 +13,7 @@ import numpy as np
 
 from hiwl_jax.formats.picture import Frame
 from hiwl_jax.mark import bond
-from hiwl_jax.mark.layout import CELLS, TILE, Layout, tile_period
+from hiwl_jax.mark.layout import CELLS, TILE, Layout, clip_scale, tile_period
 from hiwl_jax.mark.painter import Mask, Painter
 from hiwl_jax.mark.payload import SERIAL_BYTES, Message
 from hiwl_jax.search import coordinates
@@ -53,8 +53,8 @@ class Cover:
 
     At that scale a tile is 64 pixels wide. Neither copy is ever larger than the frame.
 
-    A clip's frames come already reduced. For them, `size` is the true height and width, and the mark lies `shift`
-    pixels (x, y) from its usual place.
+    A clip's frames come already reduced. For them, `size` is the true height and width, the tiles are larger, and the
+    mark lies `shift` pixels (x, y) from its usual place.
     """
 
     def __init__(
@@ -70,7 +70,8 @@ class Cover:
         self.serial = serial = serial or serial_of(layout.key, frame)
         self._pattern: tuple[Message, np.ndarray] | None = None  # The last one drawn, for trying several strengths.
         height, width = size or frame.pixels.shape[:2]
-        factor = TILE / tile_period(height, width, layout.tiles)
+        scale = clip_scale(*size) if size else 1
+        factor = TILE / (scale * tile_period(height, width, layout.tiles))
         self.reduced = frame._replace(quantiser=None)
         while self.reduced.pixels.shape[1] > _LARGEST_REDUCED * factor * width:
             self.reduced = _shrunk(self.reduced, 0.5)
@@ -81,7 +82,8 @@ class Cover:
         to_middle = coordinates.translation((width - 1) / 2 + shift[0], (height - 1) / 2 + shift[1])
         from_centre = coordinates.translation(*-bond.centre_cell(layout.key, serial))
         # From the mark's cells to the picture's pixels, and to those of `small`.
-        self.to_picture = to_middle @ coordinates.homogeneous(layout.basis(height, width) / CELLS) @ from_centre
+        lattice = coordinates.homogeneous(scale * layout.basis(height, width) / CELLS)
+        self.to_picture = to_middle @ lattice @ from_centre
         self.to_small = coordinates.scaling(self.small.shape[1] / width, self.small.shape[0] / height) @ self.to_picture
         cells = coordinates.bounds(coordinates.whole(self.small), np.linalg.inv(self.to_small))
         self.box = coordinates.whole_tiles(cells, bond.STEP)  # The cells that the picture reaches.
@@ -105,8 +107,8 @@ class Cover:
     def mask(self) -> Mask:
         return self.painter.mask(self.small)
 
-    def _periodic_layer(self, message: Message) -> np.ndarray:
-        tile = math.sqrt(1 - bond.SHARE) * self.layout.tile(message, _OVERSAMPLING)
+    def _periodic_layer(self, message: Message, emphasis: np.ndarray | None) -> np.ndarray:
+        tile = math.sqrt(1 - bond.SHARE) * self.layout.tile(message, _OVERSAMPLING, 1 if emphasis is None else emphasis)
         to_tile = coordinates.scaling(_OVERSAMPLING, _OVERSAMPLING) @ np.linalg.inv(self.to_small)
         return coordinates.repeated(tile, to_tile, coordinates.whole(self.small))
 
@@ -116,12 +118,16 @@ class Cover:
         to_cells = coordinates.translation(-self.box[0], -self.box[1]) @ np.linalg.inv(self.to_small)
         return coordinates.resample(cells, to_cells, coordinates.whole(self.small))
 
-    def residual(self, message: Message, strength: float | np.ndarray = 1.0) -> np.ndarray:
+    def residual(
+        self, message: Message, strength: float | np.ndarray = 1.0, emphasis: np.ndarray | None = None
+    ) -> np.ndarray:
         """Eq. 7: the RGB change, in levels and at the size of `small`, that writes a message.
 
-        `strength` is one factor, or one for each plane.
+        `strength` is one factor, or one for each plane. `emphasis` is a factor for each carrier.
         """
-        if self._pattern is None or self._pattern[0] != message:
-            planes = cv2.add(self._periodic_layer(message), self._bond_layer(message))
-            self._pattern = message, self.painter.limited(planes)
-        return self.painter.coloured(cv2.multiply(self._pattern[1], self.mask.at(strength)))
+        if emphasis is None and self._pattern and self._pattern[0] == message:
+            pattern = self._pattern[1]
+        else:
+            pattern = self.painter.limited(cv2.add(self._periodic_layer(message, emphasis), self._bond_layer(message)))
+            self._pattern = (message, pattern) if emphasis is None else None
+        return self.painter.coloured(cv2.multiply(pattern, self.mask.at(strength)))

@@ -17,6 +17,7 @@ TILE, CELLS = 64, 32  # A tile's side, in the mark's pixels and in cells.
 PILOTS = {1: 24, 2: 32}
 _FEWEST_TILES, _MOST_TILES = 30, 44
 LEAST_TILED_AREA = 290 * 290  # Smaller pictures get fewer tiles, rather than tiles so small that they alias.
+_CLIP_SCALE = 1.8  # A video codec drops the shortest waves of a picture's tile.
 PUBLIC_KEY = bytes(32)
 
 
@@ -38,6 +39,11 @@ def check_aspect(height: int, width: int) -> None:
 def tile_period(height: int, width: int, tiles: float = (_FEWEST_TILES + _MOST_TILES) / 2) -> float:
     """The side of a tile, in the picture's pixels."""
     return math.sqrt(max(height * width, LEAST_TILED_AREA) / tiles)
+
+
+def clip_scale(height: int, width: int) -> float:
+    """The size of a clip's tiles over those of a picture of this size. Every clip has the same number of them."""
+    return _CLIP_SCALE * math.sqrt(min(height * width / LEAST_TILED_AREA, 1))
 
 
 def format_of(bits: int) -> int | None:
@@ -71,12 +77,11 @@ class Layout:
         """Every carrier's sign: the coded bits, then the pilots."""
         return np.pad(seal(self.key, message), (0, PILOTS[self.format]), constant_values=1).astype(np.float32)
 
-    def tile(self, message: Message, oversampling: int) -> np.ndarray:
+    def tile(self, message: Message, oversampling: int, emphasis: float | np.ndarray = 1) -> np.ndarray:
         """One period of a message's pattern, interpolated exactly to so many samples a cell."""
         interpolation = cell_interpolation(CELLS, oversampling)
-        return cv2.merge(
-            [interpolation @ plane @ interpolation.T for plane in cv2.split(self.template.draw(self.signs(message)))]
-        )
+        planes = cv2.split(self.template.draw(emphasis * self.signs(message)))
+        return cv2.merge([interpolation @ plane @ interpolation.T for plane in planes])
 
     def basis(self, height: int, width: int) -> np.ndarray:
         """The tile's two sides, as columns (x, y) in the pixels of a picture of this size."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiwl_jax.mark.layout import CELLS, LEAST_TILED_AREA, TILE, Layout, tile_period
+from hiwl_jax.mark.layout import CELLS, LEAST_TILED_AREA, TILE, Layout, clip_scale, tile_period
 from hiwl_jax.search import coordinates, perspective
 from hiwl_jax.search.driver import Pass, Proposal, Search, distinct
 from hiwl_jax.search.lattice import Lattice
@@ -90,6 +90,10 @@ class Scenes:
         self._tilted: dict[int, list[Proposal]] = {}
 
     @functools.cached_property
+    def _frame(self) -> Scene:
+        return Scene(self._scanner, self._image, np.eye(3), shrinkage=clip_scale(*self._image.shape[:2]))
+
+    @functools.cached_property
     def _in_page(self) -> list[Scene]:
         scenes = (
             Scene(self._scanner, self._image[top:bottom, left:right], coordinates.translation(left, top), in_page=True)
@@ -113,6 +117,9 @@ class Scenes:
     def turned_or_cropped(self, layout: Layout) -> list[Prospect]:
         whole = Prospect(self._whole, self._whole.likely(layout, _UNCROPPED, _CROPPED, _CROPPED_HARD))
         return [whole, *(Prospect(scene, scene.likely(layout, _UNCROPPED)) for scene in self._thumbnail)]
+
+    def from_a_clip(self, layout: Layout) -> list[Prospect]:
+        return [Prospect(self._frame, iter(self._frame.as_marked(layout)[:1]))] if layout.format > 1 else []
 
     def in_a_page(self, layout: Layout) -> list[Prospect]:
         def proposals(scene: Scene) -> Iterator[Proposal]:
@@ -142,6 +149,7 @@ class Scenes:
 Stage = Callable[[Scenes, Layout], list[Prospect]]
 ALL_STAGES: tuple[Stage, ...] = (
     Scenes.unedited,
+    Scenes.from_a_clip,
     Scenes.turned_or_cropped,
     Scenes.in_a_page,
     Scenes.photographed,

@@ -17,7 +17,7 @@ from hiwl_jax.mark.scenes import Scenes, Stage
 Saved = TypeVar("Saved")
 UNEDITED_ZOOM = 1.2  # The scale of an unedited mark under any key.
 _STRENGTH_STEPS = 1, 1.4, 2, 2.8, 4
-_EARLIER_MARK_STAGES = Scenes.turned_or_cropped, Scenes.in_a_page
+_EARLIER_MARK_STAGES = Scenes.from_a_clip, Scenes.turned_or_cropped, Scenes.in_a_page
 _FRAMES_CHECKED = 3  # Of an animation.
 
 

@@ -1,7 +1,6 @@
 """Marking a stream of frames: a residual is drawn for each anchor, and the frames between slide and blend two."""
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator
 
 import av
@@ -10,25 +9,28 @@ import numpy as np
 
 from hiwl_jax.formats.picture import Frame
 from hiwl_jax.mark.cover import Cover
-from hiwl_jax.mark.layout import LEAST_TILED_AREA, TILE, Layout, tile_period
+from hiwl_jax.mark.layout import TILE, Layout, clip_scale, tile_period
 from hiwl_jax.mark.painter import Painter
 from hiwl_jax.mark.payload import Message
+from hiwl_jax.search import coordinates
 from hiwl_jax.video.clips import to_rgb
 from hiwl_jax.video.motion import Span, blend, spans
 from hiwl_jax.video.planes import Planes
 
 LOWEST_PSNR = 45.0
-_MOST_POWER = 255**2 / 10 ** ((LOWEST_PSNR + 0.2) / 10) - 1 / 6  # Rounding two frames to RGB adds a sixth.
-_STRENGTHS = np.array([2.0, 2.0, 2.0])
-_HEADROOM = 1.0
+_MOST_POWER = 255**2 / 10 ** ((LOWEST_PSNR + 0.1) / 10) - 1 / 6  # Rounding two frames to RGB adds a sixth.
+# A video codec wipes a faint mark off plain ground, so the mask is flatter than a picture's, and its ceilings higher.
+_MASK_POWER, _HEADROOM = 0.8, 2.0
+_TRIAL_LEVELS, _FEEDBACK = 1.3, 0.6
 _UNSURE = 0.4  # A sketch value nearer to zero keeps the sign that the last anchor gave it.
 
 
 def cover_of(layout: Layout, painter: Painter, frame: av.VideoFrame, serial: bytes, shift: np.ndarray) -> Cover:
     """A frame as a cover, with the mark moved by `shift` pixels."""
-    factor = min(TILE / tile_period(frame.height, frame.width, layout.tiles), 1)
+    size = frame.height, frame.width
+    factor = min(TILE / (clip_scale(*size) * tile_period(*size, layout.tiles)), 1)
     small = to_rgb(frame, (round(factor * frame.width), round(factor * frame.height)))
-    return Cover(layout, painter, Frame(small, "RGB"), serial, (frame.height, frame.width), shift)
+    return Cover(layout, painter, Frame(small, "RGB"), serial, size, shift)
 
 
 def _steadied(cover: Cover, earlier: Cover) -> np.ndarray:
@@ -49,15 +51,23 @@ def covers(layout: Layout, painter: Painter, serial: bytes, frames: Iterable[av.
         yield (earlier := (span, cover))
 
 
+def _emphasis(cover: Cover, message: Message, trial: np.ndarray) -> np.ndarray:
+    """More for the carriers that a trial residual leaves weak. With few tiles, the cover and the bond upset some."""
+    layout, marked = cover.layout, cv2.add(cover.small, trial * _TRIAL_LEVELS / (trial.std() + 1e-9), dtype=cv2.CV_8U)
+    evidence = layout.scanner.thorough.scan(marked).evidence
+    leads = layout.template.fit(evidence, coordinates.PIXELS_TO_CELLS @ cover.to_small).scores * layout.signs(message)
+    emphasis = np.maximum(1 + _FEEDBACK * (1 - leads / max(leads.mean(), leads.std(), 1e-30)), 0)
+    return emphasis / np.sqrt(np.mean(emphasis**2))
+
+
 def _residual(planes: Planes, cover: Cover, message: Message, gate: np.ndarray, strength: float) -> np.ndarray:
-    """The anchor's RGB residual: as strong as the mask's ceilings allow, short of the lowest PSNR."""
-    cover.mask = cover.mask._replace(ceilings=_HEADROOM * cover.mask.ceilings)
-    residual = cover.residual(message, _STRENGTHS)
-    for _ in range(4):
-        if (excess := planes.power(residual) / _MOST_POWER) <= 1:
-            break
-        residual /= 1.01 * excess**0.55
-    return residual * (strength * cv2.resize(gate, residual.shape[1::-1]))[..., None]
+    """The anchor's RGB residual, which at a strength of 1 is as strong as the lowest PSNR allows."""
+    cover.mask = cover.mask._replace(gains=cover.mask.gains**_MASK_POWER, ceilings=_HEADROOM * cover.mask.ceilings)
+    gate = cv2.resize(gate, cover.small.shape[1::-1])[..., None]
+    residual = gate * cover.residual(message, emphasis=_emphasis(cover, message, gate * cover.residual(message)))
+    for _ in range(4):  # Rounding keeps the power from following the square.
+        residual /= np.clip(planes.power(residual) / _MOST_POWER, 0.25, None) ** 0.55
+    return residual * strength
 
 
 class _Layer:

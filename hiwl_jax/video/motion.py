@@ -13,7 +13,7 @@ import av
 import cv2
 import numpy as np
 
-from hiwl_jax.mark.layout import tile_period
+from hiwl_jax.mark.layout import clip_scale, tile_period
 from hiwl_jax.search import coordinates
 from hiwl_jax.video.planes import planar, thumbnail
 
@@ -136,7 +136,8 @@ def spans(frames: Iterable[av.VideoFrame]) -> Iterator[Span]:
         stillness = _stillness(anchor, [*before[SPAN // 4 :: 4], *group[4::4]])
         share = float(stillness.mean())
         if before and share < _RESTLESS:
-            phase = np.rint(next(turns) * tile_period(anchor.frame.height, anchor.frame.width)).astype(int)
+            size = anchor.frame.height, anchor.frame.width
+            phase = np.rint(next(turns) * clip_scale(*size) * tile_period(*size)).astype(int)
         floor = np.interp(share, (_RESTLESS, _CALM), (1, _FAINTEST))
         reach = np.abs([each.position - anchor.position for each in (*before, *group)]).max(0)
         yield Span(group, phase, (floor + (1 - floor) * stillness).astype(np.float32), reach)

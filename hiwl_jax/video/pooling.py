@@ -5,14 +5,13 @@ The mark moves with the scene, so each frame is folded to one tile, and that is 
 
 import collections
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
 
 from hiwl_jax.mark.decoding import Attempt
-from hiwl_jax.mark.layout import CELLS, LEAST_TILED_AREA, Layout, tile_period
+from hiwl_jax.mark.layout import CELLS, Layout, clip_scale, tile_period
 from hiwl_jax.mark.payload import Message, unseal
 from hiwl_jax.mark.scenes import Scene
 from hiwl_jax.networks.tiled_encoder import cell_interpolation
@@ -22,6 +21,8 @@ from hiwl_jax.search.candidates import Candidate
 _MOST_FRAMES = 32
 _OVERSAMPLING = 4
 _WIDE_ASPECTS = 16 / 9, 4 / 3
+_SWEPT_ZOOMS = 0.8, 1.17, 1.71  # With the scales about each, from black bars to a crop to half of each side.
+_ROUGH_SCALES, _FINE_SCALES = 1.02 ** np.arange(-9, 10), 1.004 ** np.arange(-3, 4)
 
 
 class Glimpse(NamedTuple):
@@ -38,7 +39,7 @@ class Glimpse(NamedTuple):
 def glimpse(layout: Layout, image: np.ndarray, sides: np.ndarray) -> Glimpse:
     """Scans a uint8 RGB frame for tiles with these `sides`, which are columns (x, y) in its pixels."""
     shrinkage = math.sqrt(abs(np.linalg.det(sides))) / tile_period(*image.shape[:2])
-    scene = Scene(layout.scanner, image, np.eye(3), shrinkage=shrinkage)
+    scene = Scene(layout.scanner.thorough, image, np.eye(3), shrinkage=shrinkage)
     return Glimpse(scene, coordinates.homogeneous(np.linalg.inv(scene.view(1).to_image)[:2, :2] @ sides / CELLS))
 
 
@@ -51,13 +52,31 @@ def locate(layout: Layout, seen: Glimpse, message: Message) -> tuple[float, Atte
     return strength, Attempt(seen.scene, Candidate(seen.scene.view(1), fit))
 
 
-def expected_sides(layout: Layout, height: int, width: int) -> Iterator[np.ndarray]:
+def _marked_sides(layout: Layout, height: float, width: float) -> np.ndarray:
+    size = round(height), round(width)
+    return clip_scale(*size) * layout.basis(*size)
+
+
+def expected_sides(layout: Layout, height: int, width: int) -> list[np.ndarray]:
     """The lattices that need no search: the clip as it was marked, or a wide one that was reframed to be upright."""
     wholes: list[tuple[float, float]] = [(height, width)]
     if height >= width:
         wholes += [*((height, height * aspect) for aspect in _WIDE_ASPECTS), (width / _WIDE_ASPECTS[0], width)]
-    for rows, columns in wholes:  # A small clip was most likely shrunk after it was marked.
-        yield layout.basis(round(rows), round(columns)) * min(1, math.sqrt(rows * columns / LEAST_TILED_AREA))
+    return [_marked_sides(layout, *each) for each in wholes]
+
+
+def swept_sides(layout: Layout, image: np.ndarray) -> np.ndarray:
+    """The upright lattice that the carriers fit best, at any scale. A cropped frame has too few tiles to show it."""
+
+    def best(seen: Glimpse, sides: np.ndarray, scales: np.ndarray) -> tuple[float, np.ndarray]:
+        placements = (seen.placement @ np.diag([scale, scale, 1]) for scale in scales)
+        fits = [next(layout.template.alignments(seen.evidence, each)) for each in placements]
+        index = np.argmax([fit.likelihood + fit.clarity for fit in fits])
+        return fits[index].likelihood + fits[index].clarity, scales[index] * sides
+
+    views = (zoom * _marked_sides(layout, *image.shape[:2]) for zoom in _SWEPT_ZOOMS)
+    _, rough = max((best(glimpse(layout, image, each), each, _ROUGH_SCALES) for each in views), key=lambda x: x[0])
+    return best(glimpse(layout, image, rough), rough, _FINE_SCALES)[1]
 
 
 class Pool:
@@ -71,7 +90,7 @@ class Pool:
         rectified, _ = self.layout.template.rectify(evidence, placement)
         return rectified.reshape(-1, CELLS, rectified.shape[1] // CELLS, CELLS, 3).sum((0, 2))
 
-    def add(self, image: np.ndarray) -> None:
+    def _add(self, image: np.ndarray) -> None:
         seen = glimpse(self.layout, image, self.sides)
         tile = self._folded(seen.evidence, seen.placement)
         if self._tiles:
@@ -82,8 +101,10 @@ class Pool:
             tile = self._folded(seen.evidence, seen.placement @ coordinates.translation(across, down))
         self._tiles.append(tile)
 
-    def decode(self) -> Message | None:
-        """One try at the tag, with all the frames' evidence."""
+    def decode_with(self, images: list[np.ndarray]) -> Message | None:
+        """Adds frames, and has one try at the tag with all the evidence."""
+        for image in images:
+            self._add(image)
         template = self.layout.template
         fit = next(template.alignments(np.hstack(self._tiles), np.eye(3)))
         return unseal(self.layout.key, self.layout.format, fit.scores[: template.bits])

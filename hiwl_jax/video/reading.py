@@ -1,7 +1,7 @@
 """Reading a clip: every mark in it, and when each shows.
 
-Each few seconds of frames are first checked for the marks that are known already. Only what those leave unexplained is
-searched as a picture is, and failing that, pooled with the frames before it.
+Each few seconds of frames are first checked for the marks that are known already. What those leave unexplained is
+pooled with the frames before it, and failing that, searched as a picture is and swept for a change of scale.
 """
 
 import dataclasses
@@ -17,15 +17,15 @@ from hiwl_jax.mark.measuring import Finding, measure
 from hiwl_jax.mark.payload import Message
 from hiwl_jax.mark.reader import Layouts, read_marks
 from hiwl_jax.mark.reading import Reading, describe
-from hiwl_jax.mark.scenes import ALL_STAGES
+from hiwl_jax.mark.scenes import ALL_STAGES, Scenes
 from hiwl_jax.video.clips import Clip
-from hiwl_jax.video.pooling import Pool, expected_sides, glimpse, locate
+from hiwl_jax.video.pooling import Pool, expected_sides, glimpse, locate, swept_sides
 from hiwl_jax.video.sampling import Sample, samples
 
+DEBUG=[]
 _WINDOW = 3.0  # Seconds.
 _WINDOWS_PER_FULL_SEARCH = 4
-_USUAL_STAGES = ALL_STAGES[:3]
-_SEARCHES = 2  # That may fail in one window.
+_USUAL_STAGES = Scenes.unedited, Scenes.turned_or_cropped, Scenes.in_a_page
 _PRESENT = 5.5  # Standard deviations. Chance gives about 4, at the best of all shifts and turns.
 _EAGER_BOND_TESTS = 12  # After these, one for each window.
 _LONGEST_GAP = 2.5  # Seconds in which a mark may go unseen within one range.
@@ -52,6 +52,7 @@ class _Trail:
     def weigh(self, finding: Finding, sample: Sample) -> None:
         """Takes the verdict of one frame. Each further frame is another chance for a forger, so the bar rises."""
         self.bond_tests += 1
+        DEBUG.append((round(finding.margin),round(finding.bond.score,1),round(finding.bond.agreement,1)))
         reading = describe(finding, self.layout, self.key_index, sample.size, sample.reduction)
         score = math.inf if finding.bond is None else finding.bond.score
         if reading.found and score >= math.sqrt(bond.LEAST_SCORE**2 + math.log(self.bond_tests)):
@@ -65,6 +66,10 @@ class _Trail:
     def verdict(self) -> Reading | None:
         is_copied = self.strong_failures >= _STRONG_FRAMES and self.best_bond < _TRACE_OF_BOND
         return self.proof if self.proof or not is_copied else self.doubt
+
+
+def _best(window: Sequence[Sample]) -> Sample:
+    return next((each for each in window if each.is_keyframe), window[len(window) // 2])
 
 
 class _ClipReader:
@@ -94,7 +99,9 @@ class _ClipReader:
     def _unexplained(self, window: Sequence[Sample]) -> list[Sample]:
         return [each for each in window if not any(each.time in trail.times for trail in self.trails.values())]
 
-    def _searched(self, sample: Sample, in_full: bool) -> Iterator[_Trail]:
+    def _searched(self, window: Sequence[Sample], in_full: bool) -> Iterator[_Trail]:
+        """What the picture reader finds in the best of these frames."""
+        sample = _best(window)
         for index, finding in read_marks(sample.image, self._keys, ALL_STAGES if in_full else _USUAL_STAGES):
             layout = next(each() for each in self._keys[index] if each().format == finding.message.format)
             trail = self._trail(layout, index, finding.message, finding.sides)
@@ -102,18 +109,23 @@ class _ClipReader:
             trail.weigh(finding, sample)
             yield trail
 
-    def _pooled(self, window: Sequence[Sample]) -> Iterator[_Trail]:
+    def _pooled(self, window: Sequence[Sample], in_full: bool) -> Iterator[_Trail]:
+        """What decodes once these frames join the pools of the expected lattices."""
         size = window[-1].image.shape[:2]
-        for index, layouts in enumerate(self._keys):
-            layout = layouts[0]()
+        for index, layout in enumerate(layouts[0]() for layouts in self._keys):
             expected = [Pool(layout, sides) for sides in expected_sides(layout, *size)]
             for pool in self._pools.setdefault((index, *size), expected):
-                for sample in window:
-                    pool.add(sample.image)
-                if message := pool.decode():
+                if message := pool.decode_with([each.image for each in window if each.image.shape[:2] == size]):
                     del self._pools[index, *size]
                     yield self._trail(layout, index, message, pool.sides)
                     break
+
+    def _swept(self, window: Sequence[Sample], in_full: bool) -> Iterator[_Trail]:
+        """What these frames decode to together, at the scale that suits the best of them."""
+        for index, layout in enumerate(layouts[0]() for layouts in self._keys):
+            pool = Pool(layout, swept_sides(layout, _best(window).image))
+            if message := pool.decode_with([each.image for each in window]):
+                yield self._trail(layout, index, message, pool.sides)
 
     def read(self, window: list[Sample], before: list[Sample], in_full: bool) -> Iterator[None]:
         """Reads some seconds of frames, and pauses whenever it may have learnt something.
@@ -123,23 +135,13 @@ class _ClipReader:
         for trail in list(self.trails.values())[: -_MARKS_FOLLOWED - 1 : -1]:
             self._follow(trail, self._unexplained(window) if len(self._keys) == 1 else window)
             yield
-        tried: list[float] = []
-        failures = 0
-        while failures < _SEARCHES and (left := [x for x in self._unexplained(window) if x.time not in tried]):
-            sample = max(left, key=lambda each: (each.is_keyframe, min((abs(each.time - x) for x in tried), default=0)))
-            tried.append(sample.time)
-            trails = []
-            for trail in self._searched(sample, in_full and not failures):
-                trails.append(trail)
-                yield
-            for trail in trails:
-                self._follow(trail, [each for each in [*self._unexplained(before), *window] if each is not sample])
-                yield
-            failures += not trails
-        if left := self._unexplained(window):
-            for trail in self._pooled(left):
-                self._follow(trail, self._unexplained([*before, *window]))
-                yield
+        for find in (self._pooled, self._searched, self._swept):
+            count = math.inf
+            while 0 < len(left := self._unexplained(window)) < count:
+                count = len(left)
+                for trail in find(left, in_full):
+                    self._follow(trail, [each for each in [*before, *window] if each.time not in trail.times])
+                    yield
 
 
 def _ranges(trail: _Trail, others: set[float], times: list[float], end: float) -> tuple[tuple[float, float], ...]:
