@@ -8,7 +8,7 @@ from watermark_common.io.files import local_path
 
 STREAM = Path("-")  # Standard input or output. It is told from a file of that name by identity.
 _SHIPPED_MODEL = "photo"
-_INPUTS = "picture files or folders, or - for standard input"
+_INPUTS = "pictures, clips or folders, or - for standard input"
 _FORMATS = "jpeg", "jpg", "png", "tiff", "webp", "avif", "heic", "bmp"
 
 
@@ -31,13 +31,13 @@ def _add_embed(embed: argparse.ArgumentParser) -> None:
     payload.add_argument("--id", metavar="UUID_OR_HEX", help="a UUID, or up to 32 hex digits")
     payload.add_argument("--manifest", type=Path, metavar="CSV", help="rows of file, text or id, and perhaps output")
     payload.add_argument("--recipients", type=Path, metavar="FILE", help="a list of names, each of which gets copies")
-    embed.add_argument("--format", type=str.lower, choices=_FORMATS, help="convert; by default each keeps its own")
+    embed.add_argument("--format", type=str.lower, choices=_FORMATS, help="convert pictures; by default none is")
     embed.add_argument("--no-verify", action="store_true", help="do not read the saved file back")
-    embed.add_argument("--drop-extras", action="store_true", help="leave out videos, layers and HEIC depth maps")
+    embed.add_argument("--drop-extras", action="store_true", help="leave out what no copy can hold, such as layers")
 
 
 def _add_trace(trace: argparse.ArgumentParser) -> None:
-    trace.add_argument("inputs", type=Path, nargs="+", metavar="SUSPECT", help="leaked pictures, or folders of them")
+    trace.add_argument("inputs", type=Path, nargs="+", metavar="SUSPECT", help="leaked pictures, clips, or folders")
     where = "your unmarked pictures, and any copies that you kept; may be repeated"
     trace.add_argument("--originals", type=Path, action="append", required=True, metavar="FOLDER", help=where)
     among = trace.add_mutually_exclusive_group(required=True)
@@ -56,15 +56,16 @@ def make_parser() -> argparse.ArgumentParser:
     def add(name: str, description: str) -> Parser:
         return add_command(commands, on_demand(f"hiwl_jax.cli.{name}", name), description)
 
-    _add_embed(embed := add("embed", "Mark pictures, and check that each saved file reads back."))
+    _add_embed(embed := add("embed", "Mark pictures and clips, and check that each saved file reads back."))
     read = add("read", "Read marks. Exits 0 if all were found, 1 if some were not, and 2 on an error.")
     _add_trace(trace := add("trace", "Name who leaked. Exits 0 if all suspects name someone, 1 if not, 2 on an error."))
     add("keygen", "Write a new secret key.").add_argument("file", type=Path, metavar="FILE")
-    stress = add("stress", "Mark a picture, apply everyday edits, and show what survives.")
+    stress = add("stress", "Mark a picture or a clip, apply everyday edits, and show what survives.")
     add("train", "Train a model. Run the same command again to resume.").add_arguments_from("hiwl_jax.cli.train")
     add("evaluate", "Score a model's bit accuracy and image quality.").add_arguments_from("hiwl_jax.cli.evaluate")
     read.add_argument("inputs", type=_path_or_stream, nargs="+", metavar="INPUT", help=_INPUTS)
     read.add_argument("--csv", type=Path, metavar="FILE", help="also write a table for a spreadsheet")
+    read.add_argument("--first", action="store_true", help="stop at each file's first mark; quicker for a long clip")
     stress.add_argument("input", type=Path, metavar="INPUT")
     stress.add_argument("--output", type=Path, metavar="PNG", help="the contact sheet (default: NAME-stress.png)")
     for command in (embed, read, trace):

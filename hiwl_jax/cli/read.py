@@ -6,7 +6,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from hiwl_jax import formats
 from hiwl_jax.cli.arguments import model_folder
 from hiwl_jax.cli.progress import outcomes, summarise
 from hiwl_jax.cli.readings import COLUMNS, as_record, as_row, as_sentence
@@ -14,6 +13,7 @@ from hiwl_jax.cli.streams import REDIRECTED_INPUT, find_inputs, opened_input
 from hiwl_jax.files.manifests import is_manifest
 from hiwl_jax.files.record import is_record
 from hiwl_jax.mark.watermarker import Watermarker
+from hiwl_jax.video.kinds import ALL_EXTENSIONS
 from watermark_common.cli.terminal import ERROR, NOT_FOUND, PIPE_CLOSED, say
 from watermark_common.io.files import refuse_existing
 from watermark_common.io.protection import Inputs, refuse_irreplaceable
@@ -24,7 +24,7 @@ from watermark_common.keys import load_key
 def _check_table_name(options: argparse.Namespace, pictures: list[Path]) -> None:
     Inputs([*pictures, REDIRECTED_INPUT, *options.key, model_folder(options)]).check_output(options.csv)
     refuse_irreplaceable(options.csv)
-    if options.csv.suffix.lower() in formats.EXTENSIONS:
+    if options.csv.suffix.lower() in ALL_EXTENSIONS:
         raise ValueError(f"--csv {options.csv} is named like a picture; expected the name of a table.")
     if is_manifest(options.csv) or is_record(options.csv):
         raise FileExistsError(f"{options.csv} is a manifest, and a manifest is never replaced. Choose another output.")
@@ -43,7 +43,8 @@ def read(options: argparse.Namespace) -> int:
 
     def work(path: Path) -> list[dict[str, Any]]:
         with opened_input(path) as data:
-            return [as_record(reading, options.key) for reading in marker.read_all(data, keys)]
+            readings = [marker.read(data, keys)] if options.first else marker.read_all(data, keys, progress=True)
+        return [as_record(reading, options.key) for reading in readings if reading.found or reading.copied]
 
     for path, records, problem in outcomes(work, paths, options.threads):
         counts["failed" if problem else "with a mark" if any(each["found"] for each in records) else "without"] += 1

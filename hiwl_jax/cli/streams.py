@@ -5,14 +5,15 @@ import contextlib
 import sys
 from pathlib import Path
 
-from hiwl_jax import formats
+from hiwl_jax import formats, video
 from hiwl_jax.cli.arguments import STREAM, model_folder
 from hiwl_jax.files import jobs
 from hiwl_jax.files.batches import Outcome, holds, outcome_of
-from hiwl_jax.files.opening import opened
+from hiwl_jax.files.opening import opened_unless_clip
 from hiwl_jax.formats.files import check_file_size
 from hiwl_jax.mark.payload import Payload, check_payload
 from hiwl_jax.mark.watermarker import Watermarker
+from hiwl_jax.video.kinds import container_of
 from watermark_common.io.files import local_path, write_new
 from watermark_common.io.protection import Inputs
 
@@ -50,9 +51,9 @@ def _write_out(data: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-def opened_input(path: Path) -> contextlib.AbstractContextManager[bytes]:
-    """As `opened`, where the path may be `-`."""
-    return contextlib.nullcontext(_standard_input()) if path is STREAM else opened(path)
+def opened_input(path: Path) -> contextlib.AbstractContextManager[bytes | Path]:
+    """As `opened_unless_clip`, where the path may be `-`."""
+    return contextlib.nullcontext(_standard_input()) if path is STREAM else opened_unless_clip(path)
 
 
 def plan(options: argparse.Namespace, payload: Payload | None, format: str | None) -> jobs.Job:
@@ -81,6 +82,10 @@ def mark(
     assert job.payload is not None
     format = format or formats.EXTENSIONS.get(job.target.suffix.lower())
     with opened_input(job.source) as data:
+        if container := container_of(data):
+            video.check_name(job.target, container)
+        else:
+            jobs.check_picture_name(job.source, job.target)
         marked = marker.embed_file(data, job.payload, strength, format=format, **options)
     if job.target is STREAM:
         _write_out(marked.data)

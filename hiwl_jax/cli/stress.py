@@ -1,4 +1,4 @@
-"""`hiwl stress`: marks one picture, and shows which everyday edits the mark survives."""
+"""`hiwl stress`: marks one picture or clip, and shows which everyday edits the mark survives."""
 
 import argparse
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from hiwl_jax import formats
+from hiwl_jax import formats, video
 from hiwl_jax.cli.arguments import model_folder
 from hiwl_jax.cli.embed import marker_from
 from hiwl_jax.contact_sheet import as_png, contact_sheet
@@ -27,10 +27,15 @@ def stress(options: argparse.Namespace) -> int:
     Inputs([options.input, *options.key, model_folder(options)]).check_output(output)
     refuse_existing(output, options.overwrite)
     marker, cells, survived = marker_from(options), [], 0
-    with opened(options.input) as data:
-        marked = Image.fromarray(marker.embed(formats.upright(data), _STRESS_PAYLOAD, options.strength))
+    if clip := video.as_clip(options.input):
+        marked = marker.embed_file(video.opening(video.Clip(clip)), _STRESS_PAYLOAD, options.strength)
+        results = video.stress_clip(marker, marked.data)
+    else:
+        with opened(options.input) as data:
+            pixels = marker.embed(formats.upright(data), _STRESS_PAYLOAD, options.strength)
+        results = apply_edits(marker, Image.fromarray(pixels))
     say(f"{'edit':24}{'result':8}margin")
-    for name, edited, reading in apply_edits(marker, marked):
+    for name, edited, reading in results:
         survived += reading.found
         say(f"{name:24}{f'read    {reading.margin:4.1f} dB' if reading else 'lost'}")
         thumbnail = np.asarray(ImageOps.pad(edited, _SHEET_CELL, color="white"))

@@ -21,7 +21,7 @@ from hiwl_jax.mark.inputs import as_candidates, as_key
 from hiwl_jax.mark.payload import Payload, parse_identifier
 from hiwl_jax.mark.watermarker import Watermarker
 from hiwl_jax.tracing import report
-from hiwl_jax.tracing.verdict import Verdict
+from hiwl_jax.tracing.verdict import Exhibit, Verdict
 from watermark_common.cli.process import cache_folder
 from watermark_common.cli.terminal import ERROR, NOT_FOUND, PIPE_CLOSED, say
 from watermark_common.io.files import refuse_existing, write_new
@@ -73,12 +73,17 @@ def _load_originals(options: argparse.Namespace, key: bytes) -> Originals:
     return originals
 
 
+def _time(exhibit: Exhibit) -> float | None:
+    return round(exhibit.still.time, 2) if exhibit.still else None
+
+
 def _as_record(verdict: Verdict, names: Names) -> dict[str, Any]:
     matches: list[dict[str, Any]] = [
         {"recipient": names[match.payload], **payload_fields(match.payload)}
         | {"p_value": match.p_value, "log10_p_value": round(match.log10_p_value, 2)}
         | {"original": str(each.original.path), "original_page": each.original.page + 1, "serial": each.serial.hex()}
         | {"page": each.suspect.page + 1, "outline": each.outline.round(1).tolist()}
+        | {"time": _time(each.suspect), "original_time": _time(each.original)}
         for each in verdict.appearances
         for match in each.matches
     ]
@@ -128,6 +133,8 @@ def trace(options: argparse.Namespace) -> int:
         if not heard and not options.report and counts.total() < len(suspects):
             return PIPE_CLOSED
     if options.report:
-        write_new(options.report, report.report_page(sections, len(pages), len(payloads)).encode(), options.overwrite)
+        write_new(
+            options.report, report.report_page(sections, archive.count, len(payloads)).encode(), options.overwrite
+        )
     summarise(counts, found.others, error=True)
     return ERROR if counts["failed"] else NOT_FOUND if counts["not traced"] else 0

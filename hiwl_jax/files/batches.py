@@ -1,24 +1,27 @@
 """Marking files on disk, as copies or in place. Doing a job again is safe: no picture is ever marked twice."""
 
+import contextlib
 import os
-import stat
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from hiwl_jax import formats
+from hiwl_jax import formats, video
 from hiwl_jax.files import in_place
-from hiwl_jax.files.jobs import Job
-from hiwl_jax.files.opening import opened
+from hiwl_jax.files.jobs import Job, check_picture_name
+from hiwl_jax.files.opening import opened, opened_unless_clip
 from hiwl_jax.files.receipts import Receipts
+from hiwl_jax.formats.files import size_of
 from hiwl_jax.mark.payload import Payload
 from hiwl_jax.mark.watermarker import MarkedFile, Watermarker
 from hiwl_jax.pixels import add_split, as_images, split_residual
-from watermark_common.io.files import local_path, write_new
+from watermark_common.io.files import local_path, mode_of_copy, write_new
 from watermark_common.io.protection import Inputs
 from watermark_common.threads import lazy_map
 
 _FILES_PER_TASK = 25
+_CLIP_TURN = threading.Lock()  # One encoder fills the cores.
 
 
 class Outcome(NamedTuple):
@@ -35,8 +38,8 @@ def _format_for(source: Path, target: Path) -> str | None:
 
 
 def _save(source: Path, target: Path, data: bytes, overwrite: bool) -> None:
-    # A copy of a private picture stays private. The original still exists, so a new file need not wait for the disk.
-    write_new(target, data, overwrite, mode=source.stat().st_mode & 0o666 | stat.S_IWUSR, durable=False)
+    # The original still exists, so a new file need not wait for the disk.
+    write_new(target, data, overwrite, mode=mode_of_copy(source), durable=False)
 
 
 def _payload(job: Job) -> Payload:
@@ -45,7 +48,7 @@ def _payload(job: Job) -> Payload:
     return job.payload
 
 
-def outcome_of(marked: MarkedFile, strength: float) -> Outcome:
+def outcome_of(marked: "MarkedFile | video.MarkedClip", strength: float) -> Outcome:
     raised = (f"strength raised to {marked.strength:g}",) if marked.strength != strength else ()
     return Outcome("marked", (*marked.notes, *raised), marked.serials)
 
@@ -54,12 +57,26 @@ def holds(path: Path, data: bytes) -> bool:
     return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
 
 
-def _carries_a_mark(marker: Watermarker, path: Path) -> bool:
-    try:
-        with opened(path) as data:
-            return marker.fresh_payload(data) is not None
-    except ValueError:
-        return False
+def _refuse_original(marker: Watermarker, target: Path) -> None:
+    with contextlib.suppress(ValueError), opened_unless_clip(target) as data:
+        if marker.fresh_payload(data) is not None:
+            return
+    raise ValueError(
+        f"{target} lies among the inputs and has no mark under this key, so it may be an original. "
+        "Move it, or choose another output."
+    )
+
+
+def _mark_clip(marker: Watermarker, job: Job, strength: float, overwrite: bool, **options: Any) -> Outcome:
+    """Encoding takes long, so an earlier copy is told by its mark and its length, and not by making it again."""
+    with _CLIP_TURN:
+        if not overwrite and video.as_clip(job.target):
+            reading, (serial,) = marker.read(job.target), marker.serials(job.source)
+            frames = {video.Clip(each).survey().frames for each in (job.source, job.target)}
+            if (reading.payload, reading.serial, len(frames)) == (job.payload, serial, 1):
+                return Outcome("left as it was", ("it already carries this payload",), (serial,))
+        options |= {"overwrite": overwrite, "progress": True}
+        return outcome_of(marker.embed_clip(job.source, job.target, _payload(job), strength, **options), strength)
 
 
 def mark_copy(
@@ -70,16 +87,19 @@ def mark_copy(
     Within the input `folders`, only an earlier copy is overwritten. `options` go to `Watermarker.embed_file`.
     """
     source, target, payload = job.source, job.target, _payload(job)
+    may_be_original = overwrite and target in folders
+    if video.as_clip(source):
+        if may_be_original:
+            _refuse_original(marker, target)
+        return _mark_clip(marker, job, strength, overwrite, **options)
+    check_picture_name(source, target)
     format = format or _format_for(source, target)
     with opened(source, format) as data:  # The memory stays reserved until the copy is written.
         marked = marker.embed_file(data, payload, strength, format=format, **options)
         if holds(target, marked.data):
             return Outcome("already done", serials=marked.serials)
-        if overwrite and target in folders and not _carries_a_mark(marker, target):
-            raise ValueError(
-                f"{target} lies among the inputs and has no mark under this key, so it may be an original. "
-                "Move it, or choose another output."
-            )
+        if may_be_original:
+            _refuse_original(marker, target)
         try:
             _save(source, target, marked.data, overwrite)
         except FileExistsError:
@@ -89,10 +109,22 @@ def mark_copy(
     return outcome_of(marked, strength)
 
 
+@contextlib.contextmanager
+def _whole(path: Path) -> Iterator[bytes]:
+    """A picture's or a clip's bytes, with which it can be put back if writing over it fails."""
+    if video.as_clip(path):
+        with _CLIP_TURN:
+            size_of(path)
+            yield path.read_bytes()
+    else:
+        with opened(path) as data:
+            yield data
+
+
 def mark_in_place(marker: Watermarker, job: Job, strength: float, receipts: Receipts, **options: Any) -> Outcome:
     """Replaces a picture's content with a marked one, unless it carries a mark under this key."""
     payload = _payload(job)
-    with in_place.locked(job.source), opened(job.source) as data:
+    with in_place.locked(job.source), _whole(job.source) as data:
         if (present := marker.fresh_payload(data)) is None:
             marked = marker.embed_file(data, payload, strength, **options)
             receipts.add(marked.data, strength)

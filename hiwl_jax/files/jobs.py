@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hiwl_jax import formats
 from hiwl_jax.mark.payload import Payload, check_payload
+from hiwl_jax.video import kinds
 from watermark_common.io.files import local_path, walk
 from watermark_common.io.protection import Inputs, identity
 
@@ -38,27 +39,33 @@ class Found(NamedTuple):
     others: int
 
 
-def _may_be_picture(path: Path) -> bool:
+def _may_be_picture(path: Path, with_clips: bool) -> bool:
     """What is named like a picture, or cannot be opened, counts too: it is better reported than passed over."""
-    if path.suffix.lower() in formats.EXTENSIONS:
+    if path.suffix.lower() in (kinds.ALL_EXTENSIONS if with_clips else formats.EXTENSIONS):
         return True
     try:
         with path.open("rb") as file:
-            return formats.sniff(file.read(formats.SNIFFED_BYTES)) is not None
+            start = file.read(kinds.SNIFFED_BYTES)
     except OSError:
         return True
+    return bool(formats.sniff(start[: formats.SNIFFED_BYTES]) or (with_clips and kinds.sniff(start)))
 
 
 def find_pictures(inputs: list[Path], skipped: Path | None = None) -> Found:
-    """The pictures that are named, or lie at any depth in a named folder. `skipped` is a folder not to enter."""
-    pictures, others = [], 0
+    """The pictures that are named, or lie at any depth in a named folder. `skipped` is a folder not to enter.
+
+    A folder's clips count as pictures if PyAV is installed.
+    """
+    pictures, others, with_clips = [], 0, kinds.is_supported()
     for path in dict.fromkeys(inputs):
         if not path.is_dir():
             pictures.append(Picture(path, Path(path.name)))
             continue
         files = list(walk(path, {skipped.resolve()} if skipped else set()))
-        if not (chosen := [Picture(file, file.relative_to(path)) for file in files if _may_be_picture(file)]):
-            raise ValueError(f"{path} holds no pictures; expected {', '.join(formats.FORMATS)} files.")
+        chosen = [Picture(file, file.relative_to(path)) for file in files if _may_be_picture(file, with_clips)]
+        if not chosen:
+            clips = "or clips" if with_clips else "or with the video extra, clips"
+            raise ValueError(f"{path} holds no pictures; expected {', '.join(formats.FORMATS)} files, {clips}.")
         pictures += chosen
         others += len(files) - len(chosen)
     return Found(pictures, others)
@@ -70,10 +77,17 @@ def comparable(path: Path) -> str:
 
 
 def target_in(folder: Path, name: Path, format: str | None) -> Path:
-    """Where a copy goes. One that is converted to `format` gets that format's extension."""
-    if format is None or formats.EXTENSIONS.get(name.suffix.lower()) == format:
+    """Where a copy goes. A picture that is converted to `format` gets that format's extension."""
+    if format in (None, formats.EXTENSIONS.get(suffix := name.suffix.lower())) or suffix in kinds.EXTENSIONS:
         return folder / name
+    assert format
     return folder / name.with_suffix(formats.FORMATS[format].extensions.split()[0])
+
+
+def check_picture_name(source: Path, target: Path) -> None:
+    """Raises ValueError if a picture's copy is about to be named like a clip."""
+    if target.suffix.lower() in kinds.EXTENSIONS.keys() - {source.suffix.lower()}:
+        raise ValueError(f"{target} is named like a clip, and this is a picture.")
 
 
 def names_a_file(output: str, inputs: list[Path]) -> bool:
@@ -82,7 +96,9 @@ def names_a_file(output: str, inputs: list[Path]) -> bool:
     if path.is_dir():
         return False
     is_folder_name = output.endswith(("/", "\\"))
-    if path.suffix.lower() in formats.EXTENSIONS and not is_folder_name:
+    keeps_extension = len(inputs) == 1 and inputs[0].is_file() and path.suffix and path.suffix == inputs[0].suffix
+    is_known = path.suffix.lower() in kinds.ALL_EXTENSIONS or (keeps_extension and kinds.container_of(inputs[0]))
+    if is_known and not is_folder_name:
         return True
     if path.exists():
         raise ValueError(f"--output {output} is an existing file; expected a folder, or the name of a picture.")
@@ -109,7 +125,7 @@ def plan_one_file(found: Found, output: Path, payload: Payload, format: str | No
     """The one job that writes the file `output`."""
     if len(found.pictures) > 1:
         raise ValueError(f"--output {output} names one file; for several pictures, name a folder.")
-    if format not in (None, formats.EXTENSIONS[output.suffix.lower()]):
+    if format not in (None, formats.EXTENSIONS.get(output.suffix.lower())):
         raise ValueError(f"--output {output} is not named like a {format} file; change it or --format.")
     return [job._replace(target=output) for job in plan(found, None, payload, None)]
 

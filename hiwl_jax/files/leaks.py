@@ -10,8 +10,9 @@ import cv2
 import numpy as np
 
 from hiwl_jax import formats
-from hiwl_jax.files.opening import opened
-from hiwl_jax.files.originals import Originals, Page
+from hiwl_jax.files.clip_leaks import ClipArchive, stills_of
+from hiwl_jax.files.opening import opened, opened_unless_clip
+from hiwl_jax.files.originals import Originals, Page, index_of
 from hiwl_jax.files.serials import Serial, Serials, lent_serials, own_serial
 from hiwl_jax.formats.metadata.exif import turn_upright
 from hiwl_jax.formats.picture import Frame
@@ -20,7 +21,7 @@ from hiwl_jax.mark.layout import LONGEST_ASPECT, SHORTEST_SIDE, check_size
 from hiwl_jax.mark.payload import Payload
 from hiwl_jax.mark.watermarker import Watermarker
 from hiwl_jax.search import coordinates
-from hiwl_jax.tracing.index import Index, Lookalike
+from hiwl_jax.tracing.index import Lookalike
 from hiwl_jax.tracing.verdict import Appearance, Exhibit, Verdict
 from watermark_common.io.protection import identity
 
@@ -73,10 +74,13 @@ class Archive:
     def __init__(
         self, marker: Watermarker, originals: Originals, payloads: Sequence[Payload], suspects: Sequence[Path]
     ) -> None:
-        self.marker, self.pages, self.payloads = marker, originals.pages, payloads
-        self.serials, self.suspects = Serials(*originals), set(map(identity, suspects))
-        prints = np.array([np.frombuffer(page.fingerprint, np.uint8) for page in self.pages])
-        self.index = Index([page.features for page in self.pages], prints)
+        self.marker, self.payloads, self.suspects = marker, payloads, set(map(identity, suspects))
+        self.pages = [page for page in originals.pages if not page.is_clip]
+        self.serials = Serials(wholes := originals.wholes, originals.rows)
+        self.count = len(wholes)
+        self.index = index_of(self.pages) if self.pages else None
+        frames = [page for page in originals.pages if page.is_clip and identity(page.path) not in self.suspects]
+        self._clips = ClipArchive(marker, frames, self.serials, payloads) if frames else None
 
     def _load(self, path: Path, may_be_marked: bool) -> _File:
         with opened(path) as data:
@@ -84,13 +88,20 @@ class Archive:
 
     def trace(self, path: Path) -> Verdict:
         """Looks for originals in each page of a suspect, and for recipients in each original that it shows."""
-        with opened(path) as data:
-            views = [Exhibit(path, data, page, view.to_rgb()) for page, view in enumerate(formats.views(data))]
+        with opened_unless_clip(path) as data:
+            if isinstance(data, Path):
+                views = stills_of(path)
+            else:
+                views = [Exhibit(path, data, page, view.to_rgb()) for page, view in enumerate(formats.views(data))]
             load = functools.lru_cache(_FILES_KEPT)(self._load)  # A document's pages all lead to one file.
             inquiries = [_Inquiry(self, load, view, len(views)) for view in views]
             appearances = [each for inquiry in inquiries for each in inquiry.appearances()]
-        obstacles = dict.fromkeys(each for inquiry in inquiries for each in inquiry.obstacles)
-        return Verdict(views[0], appearances, list(obstacles))
+        obstacles = [each for inquiry in inquiries for each in inquiry.obstacles]
+        if self._clips and (views[0].still or not any(each.matches for each in appearances)):
+            appearances += self._clips.appearances(views, self.count, obstacles)
+        if any(each.suspect.still or each.original.still for each in appearances):
+            appearances = _each_pair_once(appearances)
+        return Verdict(views[0], appearances, list(dict.fromkeys(obstacles)))
 
 
 class _Inquiry:
@@ -100,7 +111,7 @@ class _Inquiry:
         self, archive: Archive, load: Callable[[Path, bool], _File], suspect: Exhibit, suspect_pages: int
     ) -> None:
         self._archive, self._load, self._suspect = archive, load, suspect
-        self._chances = suspect_pages * len(archive.pages)  # Any pair of pages might have been tried.
+        self._chances = suspect_pages * archive.count  # Any pair of pages might have been tried.
         self._tried: dict[tuple[int, coordinates.Box], set[bytes]] = {}  # The serials, by original and part.
         self._copies: list[Path] = []
         self._kept: list[Serial] = []  # The serials that were read from those copies.
@@ -108,7 +119,7 @@ class _Inquiry:
 
     def appearances(self) -> list[Appearance]:
         archive, pixels = self._archive, self._suspect.pixels
-        if min(pixels.shape[:2]) < SHORTEST_SIDE // 2:
+        if archive.index is None or min(pixels.shape[:2]) < SHORTEST_SIDE // 2:
             return []
         lookalikes = archive.index.search(pixels)
         lookalikes = [each for each in lookalikes if self._may_be_original(each.number)]
@@ -219,3 +230,12 @@ def _each_recipient_once(named: Sequence[Appearance]) -> Iterator[Appearance]:
         if matches := tuple(match for match in each.matches if match.payload not in seen):
             seen |= {match.payload for match in matches}
             yield each._replace(matches=matches)
+
+
+def _each_pair_once(appearances: Sequence[Appearance]) -> list[Appearance]:
+    """A clip's frames repeat one finding. The strongest stands for each original and recipient."""
+    by_original = collections.defaultdict(list)
+    for each in appearances:
+        by_original[each.original.path].append(each)
+    named = [x for group in by_original.values() for x in _each_recipient_once([x for x in group if x.matches])]
+    return named or [group[0] for group in by_original.values()]

@@ -3,9 +3,9 @@
 import collections
 from pathlib import Path, PureWindowsPath
 
-from hiwl_jax import formats
 from hiwl_jax.files.jobs import Found, Job, Picture, comparable, target_in
 from hiwl_jax.mark.payload import Payload, check_payload, parse_identifier
+from hiwl_jax.video.kinds import ALL_EXTENSIONS
 from watermark_common.io.files import local_path
 from watermark_common.io.protection import identity
 from watermark_common.io.tables import read_table
@@ -114,7 +114,7 @@ def _target(cell: str, picture: Picture, output: Path | None, format: str | None
         return picture.path
     if not _stays_inside(name := _cell_path(cell)):
         raise ValueError(f"The output '{cell}' is outside --output; expected a name within it.")
-    if name.name and name.suffix.lower() not in formats.EXTENSIONS:
+    if name.name and name.suffix.lower() not in ALL_EXTENSIONS:
         name = Path(f"{name}{picture.name.suffix}")
     return target_in(output, name if name.name else picture.name, format)
 

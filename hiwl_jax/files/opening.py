@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from hiwl_jax import formats
+from hiwl_jax import formats, video
 from hiwl_jax.formats.files import read_picture, size_of
 from watermark_common.threads import Budget
 
@@ -34,3 +34,8 @@ def opened(path: Path, target_format: str | None = None) -> Iterator[bytes]:
             reserved.enter_context(_MEMORY.reserve(formats.memory_needed(data, target_format)))
         reserved.callback(_HAS_ROOM.reset, _HAS_ROOM.set(True))
         yield data
+
+
+def opened_unless_clip(path: Path, target_format: str | None = None) -> contextlib.AbstractContextManager[bytes | Path]:
+    """As `opened`, but a clip stays on the disk, and is given by its path."""
+    return contextlib.nullcontext(path) if video.as_clip(path) else opened(path, target_format)

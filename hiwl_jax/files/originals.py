@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hiwl_jax import formats
+from hiwl_jax import formats, video
 from hiwl_jax.files.jobs import find_pictures
 from hiwl_jax.files.opening import opened
 from hiwl_jax.files.recipients import RECORD_NAME
@@ -23,31 +23,39 @@ from hiwl_jax.mark.inputs import pages_of
 from hiwl_jax.mark.layout import check_size
 from hiwl_jax.mark.payload import SERIAL_BYTES
 from hiwl_jax.tracing.fingerprint import FINGERPRINT_BYTES, fingerprints
-from hiwl_jax.tracing.index import FEATURE, indexed_features
+from hiwl_jax.tracing.index import FEATURE, Index, indexed_features
 from watermark_common.io.files import write_new
 from watermark_common.keys import derive
 
-_VERSION = 1  # Of the cache. Raise it when features, fingerprints or serials change.
+_VERSION = 2  # Of the cache. Raise it when features, fingerprints or serials change.
 _STAMP_BYTES = 16
 _PAGE = np.dtype(
     [
         ("stamp", f"V{_STAMP_BYTES}"),
         ("serial", f"V{SERIAL_BYTES}"),
         ("print", f"V{FINGERPRINT_BYTES}"),
+        ("is_clip", "?"),
         ("count", "<i4"),
     ]
 )
 _SECONDS_BETWEEN_SAVES = 30
+_CLIP_STEP = 2.0  # Seconds between the frames of a clip that are indexed.
 
 
 class Page(NamedTuple):
-    """One page of an original. Most files have one."""
+    """One page of an original, or one of the indexed frames of a clip. Most files have one."""
 
     path: Path
     number: int  # From 0.
     serial: bytes
     fingerprint: bytes
+    is_clip: bool
     features: np.ndarray
+
+
+def index_of(pages: Sequence[Page]) -> Index:
+    """The index that finds the pages which look like a suspect."""
+    return Index([page.features for page in pages], np.array([np.frombuffer(x.fingerprint, np.uint8) for x in pages]))
 
 
 class Originals(NamedTuple):
@@ -56,8 +64,14 @@ class Originals(NamedTuple):
     pages: list[Page]
     rows: list[Row]
 
+    @property
+    def wholes(self) -> list[Page]:
+        """What has a serial of its own: each picture's pages, and each clip's first frame."""
+        return [page for page in self.pages if not (page.is_clip and page.number)]
 
-_Entries = dict[bytes, list[tuple[bytes, bytes, np.ndarray]]]  # Each page's serial, fingerprint and features, by stamp.
+
+_Entry = tuple[bytes, bytes, bool, np.ndarray]  # A `Page`, less its path and number.
+_Entries = dict[bytes, list[_Entry]]  # By stamp.
 # Does some work on each path, and yields the path with its result, or with None if it failed.
 Runner = Callable[[Callable[[Path], Any], Sequence[Path]], Iterable[tuple[Path, Any]]]
 
@@ -83,8 +97,10 @@ def _load(cache: Path | None) -> _Entries:
             features = np.frombuffer(archive.read("features"), FEATURE)
     except (OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return entries
-    for (stamp, serial, fingerprint, count), end in zip(pages.tolist(), np.cumsum(pages["count"]), strict=True):
-        entries.setdefault(stamp, []).append((serial, fingerprint, features[end - count : end]))
+    for (stamp, serial, fingerprint, is_clip, count), end in zip(
+        pages.tolist(), np.cumsum(pages["count"]), strict=True
+    ):
+        entries.setdefault(stamp, []).append((serial, fingerprint, is_clip, features[end - count : end]))
     return entries
 
 
@@ -99,16 +115,28 @@ def _save(cache: Path | None, entries: _Entries) -> None:
             write_new(cache, data.getvalue(), overwrite=True, mode=0o600)
 
 
-def _described(key: bytes, path: Path) -> list[tuple[bytes, bytes, np.ndarray]]:
+def _entry(serial: bytes, rgb: np.ndarray, is_clip: bool) -> _Entry:
+    return serial, fingerprints(rgb)[0].tobytes(), is_clip, indexed_features(rgb)
+
+
+def _can_be_marked(height: int, width: int) -> bool:
+    try:
+        check_size(height, width)
+    except ValueError:  # An icon, say.
+        return False
+    return True
+
+
+def _described(key: bytes, path: Path) -> list[_Entry]:
     """Decodes a file in full, as a serial needs. Only with every serial known can two that are equal be noticed."""
+    if video.as_clip(path):
+        serial = video.serial_of_clip(key, (clip := video.Clip(path)).survey())
+        frames = video.samples(clip, _CLIP_STEP, progress=True) if _can_be_marked(clip.height, clip.width) else ()
+        return [_entry(serial, each.image, True) for each in frames]
     with opened(path) as data:
         header = formats.inspect(data)[1]
-        try:
-            check_size(header.height, header.width)
-        except ValueError:  # An icon, which was never marked.
-            return []
-        pictures = ((page, page.to_rgb()) for page in pages_of(data))
-        return [(serial_of(key, page), fingerprints(rgb)[0].tobytes(), indexed_features(rgb)) for page, rgb in pictures]
+        pages = pages_of(data) if _can_be_marked(header.height, header.width) else []
+        return [_entry(serial_of(key, page), page.to_rgb(), False) for page in pages]
 
 
 def _indexed(paths: list[Path], key: bytes, cache: Path | None, run: Runner) -> list[Page]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hiwl_jax.files.jobs import Job
-from hiwl_jax.files.opening import opened
+from hiwl_jax.files.opening import opened_unless_clip
 from hiwl_jax.files.recipients import RECORD_NAME, payload_of
 from hiwl_jax.mark.inputs import pages_of
 from hiwl_jax.mark.payload import SERIAL_BYTES, Payload, check_payload, parse_identifier
@@ -94,7 +94,7 @@ class Recorder:
 
     def _describe(self, original: Path) -> tuple[str, tuple[bytes, ...]]:
         if not self._described or self._described[0] != original:
-            with opened(original) as data:
+            with opened_unless_clip(original) as data:
                 pages = pages_of(data)
                 prints = tuple(fingerprints(page.to_rgb())[0].tobytes() for page in pages)
             self._described = original, "{1}x{0}".format(*pages[0].pixels.shape), prints

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from PIL import Image
 
-from hiwl_jax import formats
+from hiwl_jax import formats, video
 from hiwl_jax.formats.files import read_picture
 from hiwl_jax.formats.picture import Frame, from_pillow
 from hiwl_jax.mark.arrays import MODES, Pictures
@@ -25,6 +25,7 @@ File = FileBytes | str | os.PathLike
 Readable = np.ndarray | Image.Image | File  # One picture. JAX arrays and PyTorch tensors serve as arrays.
 MOST_STRENGTH = 4.0
 MOST_CANDIDATES = 100_000
+CLIP_VIEWS = 12  # Frames of a leaked clip that are traced.
 _PILLOW_MODES = "RGB", "RGBA", "L", "LA", "CMYK"
 
 
@@ -91,7 +92,9 @@ def like_original(marked: Frame, original: np.ndarray | Image.Image) -> np.ndarr
 
 
 def pages_of(image: Readable) -> list[Frame]:
-    """The frames that marking gives a serial: every page, or the first frame of an animation."""
+    """The frames that marking gives a serial: every page, or the first frame of an animation or a clip."""
+    if source := video.as_clip(image):
+        return [next(video.samples(video.Clip(source))).as_frame()]
     if not isinstance(image, File):
         return [as_frame(image)]
     frames = formats.decode(data := file_bytes(image), formats.inspect(data)[0]).frames
@@ -99,9 +102,11 @@ def pages_of(image: Readable) -> list[Frame]:
 
 
 def views_of(image: Readable, zoom: float | None) -> Iterator[Frame]:
-    """The frames to read: every page, or some of an animation's. A JPEG is decoded no larger than `zoom` needs."""
+    """The frames to read: every page, or some of a clip's or animation's. A JPEG is decoded no larger than `zoom` needs."""
     if isinstance(image, Image.Image):
         yield as_frame(image) if image.mode in _PILLOW_MODES else Frame(to_rgb(image), "RGB")
+    elif source := video.as_clip(image):
+        yield from (each.as_frame() for each in video.spread(video.Clip(source), CLIP_VIEWS))
     elif isinstance(image, File):
         _, header = formats.inspect(data := file_bytes(image))
         yield from formats.views(data, needed_scale(header.height, header.width, zoom) if zoom else 1)

@@ -21,12 +21,12 @@ def _fitted(image: Image.Image, side: int) -> Image.Image:
     return ImageOps.contain(image, (side, side)) if max(image.size) > side else image
 
 
-def _cropped(image: Image.Image, share: float) -> Image.Image:
+def cropped(image: Image.Image, share: float) -> Image.Image:
     left, top = (round(extent * (1 - share) * 0.4) for extent in image.size)
     return image.crop((left, top, left + round(image.width * share), top + round(image.height * share)))
 
 
-def _captioned(image: Image.Image) -> Image.Image:
+def captioned(image: Image.Image) -> Image.Image:
     image = image.copy()
     pen = ImageDraw.Draw(image)
     pen.rectangle((0, 0.8 * image.height, *image.size), "black")
@@ -53,8 +53,8 @@ EVERYDAY_EDITS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "WebP 60": lambda image: _recoded(_fitted(image, 16383), "WEBP", 60),
     "shared at 1080": lambda image: _recoded(_fitted(image, 1080), "JPEG", 70),
     "thumbnail of 320": lambda image: _recoded(_fitted(image, 320), "JPEG", 85),
-    "half the area": lambda image: _cropped(image, 0.707),
-    "a quarter of the area": lambda image: _cropped(image, 0.5),
+    "half the area": lambda image: cropped(image, 0.707),
+    "a quarter of the area": lambda image: cropped(image, 0.5),
     "rotated": lambda image: image.rotate(-25, _BILINEAR),
     "mirrored": ImageOps.mirror,
     "stretched": lambda image: image.resize((round(1.3 * image.width), image.height)),
@@ -63,7 +63,7 @@ EVERYDAY_EDITS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "vivid and soft": lambda image: (
         ImageEnhance.Color(image).enhance(1.6).filter(ImageFilter.BoxBlur(image.width / 500))
     ),
-    "captioned": _captioned,
+    "captioned": captioned,
     "screenshot": _screenshot,
 }
 

@@ -1,14 +1,16 @@
-"""`Watermarker`: marks pictures of any size with a payload of up to 16 bytes, and reads it back."""
+"""`Watermarker`: marks pictures and clips with a payload of up to 16 bytes, and reads it back."""
 
 import dataclasses
 import functools
+import io
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
-from hiwl_jax import formats
-from hiwl_jax.formats.picture import SIGNATURE_REMOVED, Frame
+from hiwl_jax import formats, video
+from hiwl_jax.formats.picture import SIGNATURE_REMOVED, VIDEO, Frame, Picture
 from hiwl_jax.mark.arrays import Axes
 from hiwl_jax.mark.batching import mark_each, read_each
 from hiwl_jax.mark.cover import Cover, serial_of
@@ -18,6 +20,7 @@ from hiwl_jax.mark.inputs import (
     as_candidates,
     as_frame,
     as_key,
+    check_extras,
     check_strength,
     file_bytes,
     like_original,
@@ -30,17 +33,19 @@ from hiwl_jax.mark.payload import SERIAL_BYTES, Payload, check_payload
 from hiwl_jax.mark.reader import MOST_KEYS
 from hiwl_jax.mark.reading import Reading
 from hiwl_jax.mark.scenes import ALL_STAGES, LARGEST_ZOOM, Scenes, Stage
-from hiwl_jax.mark.verifying import UNEDITED_ZOOM, mark_and_save, readings
+from hiwl_jax.mark.verifying import UNEDITED_ZOOM, AlreadyMarkedError, mark_and_save, readings
 from hiwl_jax.model import Model
 from hiwl_jax.tracing.matching import Match
-from hiwl_jax.tracing.tracer import SIGNIFICANCE, trace
+from hiwl_jax.tracing.tracer import SIGNIFICANCE, strongest, trace
+from watermark_common.io.files import local_path, mode_of_copy, write_new
+from watermark_common.io.protection import Inputs
 
 Keys = Sequence[bytes | None]
 UNBOUND = "its mark is not bound to it, so the mark could be copied onto another picture"
 
 
 class MarkedFile(NamedTuple):
-    """An encoded picture with a mark."""
+    """An encoded picture or clip with a mark."""
 
     data: bytes
     strength: float  # The factor that was asked for, or a larger one if that did not read back.
@@ -50,7 +55,7 @@ class MarkedFile(NamedTuple):
 
 
 class Watermarker:
-    """Marks pictures, and reads them back after edits.
+    """Marks pictures and clips, and reads them back after edits. Clips need the `video` extra.
 
     Any number of threads may share one marker. It can be pickled, key included, and made before a fork.
 
@@ -132,19 +137,23 @@ class Watermarker:
         """As `embed`, for one file's bytes or path. It keeps the format, quality, frames and metadata.
 
         It raises ValueError rather than lose anything, unless `drop_extras` lets it leave out what no copy can hold,
-        such as a motion photo's video. `format` converts the picture.
+        such as a TIFF's layers. `format` converts a picture. For a long clip, `embed_clip` needs less memory.
         """
+        if video.as_clip(data):
+            if format:
+                raise ValueError(f"A clip keeps its container and codec, so it cannot be converted to {format}.")
+            clip = self.embed_clip(
+                data, file := io.BytesIO(), payload, strength, verify=verify, drop_extras=drop_extras
+            )
+            return MarkedFile(file.getvalue(), *clip)
         check_strength(strength)
         check_payload(payload)
         own_format, header = formats.inspect(data := file_bytes(data))
         check_size(header.height, header.width)
         format = formats.EXTENSIONS.get(f".{format.lower()}", format) if format else own_format
         picture = formats.decode(data, format)
-        if picture.extras and not drop_extras:
-            raise ValueError(
-                f"It holds {' and '.join(picture.extras)}, which a copy cannot keep. --drop-extras allows that."
-            )
-        notes = [*picture.notes, *(f"left out {extra}" for extra in picture.extras)]
+        video_notes = self._mark_motion(picture, payload, strength, verify, drop_extras)
+        notes = [*picture.notes, *video_notes, *check_extras(picture.extras, drop_extras)]
 
         def save(frames: list[Frame]) -> bytes:
             return formats.encode(dataclasses.replace(picture, frames=frames), format)
@@ -155,23 +164,86 @@ class Watermarker:
         notes += [] if bound else [self._why_unbound()]
         return MarkedFile(saved, strength, tuple(notes), bound, tuple(each.serial for each in messages if each.serial))
 
+    def _mark_motion(
+        self, picture: Picture, payload: Payload, strength: float, verify: bool, drop_extras: bool
+    ) -> list[str]:
+        """Marks a motion photo's videos, so that they are no longer among its extras. It returns notes on them."""
+        if picture.motion is None:
+            return []
+        try:
+            if not all(map(video.as_clip, videos := picture.motion.videos)):
+                raise ValueError("It is in no known container.")
+            marked = [self.embed_file(x, payload, strength, verify=verify, drop_extras=drop_extras) for x in videos]
+        except AlreadyMarkedError:
+            raise
+        except ValueError as error:
+            if drop_extras:
+                return []
+            cause = str(error).removesuffix(" --drop-extras allows that.").removesuffix(".")
+            raise ValueError(
+                f"It holds {VIDEO}, which cannot be marked ({cause}). --drop-extras allows that."
+            ) from None
+        picture.motion = picture.motion._replace(marked=tuple(each.data for each in marked))
+        picture.extras.remove(VIDEO)
+        return [f"in its video: {note}" for each in marked for note in each.notes]
+
+    def embed_clip(
+        self,
+        clip: File,
+        output: str | os.PathLike[str] | BinaryIO,
+        payload: Payload,
+        strength: float = 1.0,
+        *,
+        verify: bool = True,
+        drop_extras: bool = False,
+        overwrite: bool = False,
+        progress: bool = False,
+    ) -> "video.MarkedClip":
+        """As `embed_file`, from one clip's file to another, in memory that does not grow with its length.
+
+        Args:
+            output: A path, where the file appears whole or not at all, or an empty file that can be written and read.
+            overwrite: Whether that path may exist. The clip itself is never replaced.
+            progress: Show a progress bar, if there is a terminal.
+        """
+        source = video.as_clip(clip) or file_bytes(clip)  # What is no clip gets its cause from one of the two.
+        options = {"verify": verify, "drop_extras": drop_extras, "progress": progress}
+        original, results = video.Clip(source), []
+
+        def fill(file: BinaryIO) -> None:
+            results.append(video.mark_clip(self._models, self._key, original, file, payload, strength, **options))
+
+        if isinstance(output, str | os.PathLike):
+            sources = [source] if isinstance(source, Path) else []
+            Inputs(sources).check_output(output := local_path(output))
+            video.check_name(output, original.kind)
+            write_new(output, fill, overwrite, mode=mode_of_copy(*sources) if sources else 0o666)
+        else:
+            fill(output)
+        return results[-1]._replace(notes=results[-1].notes + (() if results[-1].bound else (self._why_unbound(),)))
+
     def _why_unbound(self) -> str:
         cause = "the model writes format 1" if self._models.format == 1 else "the picture has too little structure"
         return f"{cause}: {UNBOUND}"
 
-    def fresh_payload(self, data: bytes) -> Payload | None:
+    def fresh_payload(self, data: File) -> Payload | None:
         """This marker's payload in a file that was not edited since. Quicker than `read` when there is none."""
-        _, header = formats.inspect(data)
+        if source := video.as_clip(data):
+            try:
+                video.refuse_marked_clip(self._models, self._key, video.Clip(source))
+            except AlreadyMarkedError as error:
+                return error.payload
+            return None
+        _, header = formats.inspect(data := file_bytes(data))
         check_size(header.height, header.width)
         stages = Scenes.unedited, Scenes.turned_or_cropped
-        return next(
-            filter(None, self._readings(views_of(data, UNEDITED_ZOOM), None, stages)), Reading(found=False)
-        ).payload
+        found = filter(None, self._readings(views_of(data, UNEDITED_ZOOM), None, stages))
+        return next(found, Reading(found=False)).payload
 
     def read(self, image: Any, keys: Keys | None = None, *, layout: Axes | None = None) -> Any:
         """The `Reading` of the first mark found in a picture, however it was edited. A batch gives a list of them.
 
-        With no mark, the reading is that of a copied mark, or else empty.
+        With no mark, the reading is that of a copied mark, or else empty. A clip is read only as far as its first mark.
 
         Args:
             image: Anything that `embed` takes.
@@ -180,22 +252,29 @@ class Watermarker:
         """
         return read_each(functools.partial(self._first_reading, keys=keys), image, layout)
 
-    def read_all(self, image: Any, keys: Keys | None = None, *, layout: Axes | None = None) -> Any:
+    def read_all(
+        self, image: Any, keys: Keys | None = None, *, layout: Axes | None = None, progress: bool = False
+    ) -> Any:
         """A list of every mark in a picture, each with its region, in the order of their keys. Copied marks come last.
 
-        A batch gives such a list for each picture.
+        A batch gives such a list for each picture. A clip's marks come in order of appearance, each with its `times`,
+        and `progress` shows a bar meanwhile.
         """
-        return read_each(functools.partial(self._all_readings, keys=keys), image, layout)
+        return read_each(functools.partial(self._all_readings, keys=keys, progress=progress), image, layout)
 
     def _first_reading(self, image: Readable, keys: Keys | None) -> Reading:
         best = Reading(found=False)
+        if source := video.as_clip(image):
+            return next(iter(self._clip_readings(source, keys, first=True)), best)
         for reading in self._readings(views_of(image, LARGEST_ZOOM), keys, ALL_STAGES):
             if reading.found:
                 return reading
             best = best if best.copied else reading
         return best
 
-    def _all_readings(self, image: Readable, keys: Keys | None) -> list[Reading]:
+    def _all_readings(self, image: Readable, keys: Keys | None, progress: bool) -> list[Reading]:
+        if source := video.as_clip(image):
+            return self._clip_readings(source, keys, progress=progress)
         found: list[Reading] = []
         for frame in views_of(image, LARGEST_ZOOM):
             known = {(each.key_index, each.payload) for each in found}  # Pages and frames repeat one mark.
@@ -208,6 +287,8 @@ class Watermarker:
 
     def serials(self, original: Readable) -> list[bytes]:
         """The serial that marking gives each page of an original: a keyed hash of its pixels, whatever its metadata."""
+        if source := video.as_clip(original):
+            return [video.serial_of_clip(self._key, video.Clip(source).survey())]
         return [serial_of(self._key, frame) for frame in pages_of(original)]
 
     def trace(
@@ -225,8 +306,8 @@ class Watermarker:
         It works after edits that defeat `read`, and when recipients have averaged their copies.
 
         Args:
-            suspect: The leaked picture, of any kind that `read` takes.
-            original: The unmarked picture that the copies were made from.
+            suspect: The leaked picture or clip, of any kind that `read` takes.
+            original: The unmarked picture or clip that the copies were made from.
             payloads: The payloads of all who were given a copy.
             serials: Those of the true original's pages, if `original` was saved again since. Take them from your own
                 records or from a copy that you kept, and never from the suspect.
@@ -239,19 +320,14 @@ class Watermarker:
         >>> [match.payload for match in marker.trace(leak, original, ["studio a", "studio b"])]
         ['studio b']
         """
-        if self._key == PUBLIC_KEY:
-            raise ValueError("Tracing needs a key: anyone can write a public mark, so it names nobody.")
-        if self._models.format == 1:
-            raise ValueError("This model writes format 1, which cannot be traced; mark with the shipped model.")
-        candidates, pages = as_candidates(payloads), pages_of(original)
-        if serials is not None and [len(each) for each in serials if isinstance(each, bytes)] != [SERIAL_BYTES] * len(
-            pages
-        ):
-            raise ValueError(f"Expected a list of {len(pages)} serials of {SERIAL_BYTES} bytes, one for each page.")
-        if not (0 < significance < 1 and originals >= 1):
-            raise ValueError(
-                f"Got a significance of {significance} and {originals} originals; expected under 1, and 1 or more."
+        if video.as_clip(original):
+            frames = list(views_of(suspect, None))
+            options: dict[str, Any] = {"serials": serials, "originals": originals, "significance": significance}
+            return strongest(
+                x for each in self.trace_frames(frames, original, payloads, **options) for x in each.matches
             )
+        candidates, pages = as_candidates(payloads), pages_of(original)
+        self._check_tracing(serials, len(pages), originals, significance)
         for page in pages:
             check_size(*page.pixels.shape[:2])
         writer = self._models.writer(self._key)
@@ -260,9 +336,44 @@ class Watermarker:
         )
         return trace(list(views_of(suspect, None)), covers, candidates, originals * len(pages), significance)
 
-    def _readings(self, frames: Iterable[Frame], keys: Keys | None, stages: Sequence[Stage]) -> Iterator[Reading]:
+    def trace_frames(
+        self,
+        frames: Sequence[Frame],
+        original: Readable,
+        payloads: Iterable[Payload],
+        *,
+        serials: Sequence[bytes] | None = None,
+        originals: int = 1,
+        significance: float = SIGNIFICANCE,
+    ) -> "Iterator[video.Pairing]":
+        """As `trace` against a clip, for a suspect's frames. It pairs each with the original's frame that it shows."""
+        self._check_tracing(serials, 1, originals, significance)
+        clip = video.Clip(video.as_clip(original) or file_bytes(original))
+        check_size(clip.height, clip.width)
+        (serial,), writer = serials or self.serials(original), self._models.writer(self._key)
+        return video.trace_clip(*writer, frames, clip, serial, as_candidates(payloads), originals, significance)
+
+    def _check_tracing(self, serials: Sequence[bytes] | None, pages: int, originals: int, significance: float) -> None:
+        if self._key == PUBLIC_KEY:
+            raise ValueError("Tracing needs a key: anyone can write a public mark, so it names nobody.")
+        if self._models.format == 1:
+            raise ValueError("This model writes format 1, which cannot be traced; mark with the shipped model.")
+        if serials is not None and [len(x) for x in serials if isinstance(x, bytes)] != [SERIAL_BYTES] * pages:
+            raise ValueError(f"Expected a list of {pages} serials of {SERIAL_BYTES} bytes, one for each page.")
+        if not (0 < significance < 1 and originals >= 1):
+            raise ValueError(
+                f"Got a significance of {significance} and {originals} originals; expected under 1, and 1 or more."
+            )
+
+    def _keys(self, keys: Keys | None) -> list[bytes]:
         if keys is not None and (isinstance(keys, bytes | str) or not 0 < len(keys) <= MOST_KEYS):
             raise ValueError(
                 f"Got keys as {type(keys).__name__} of length {len(keys)}; expected a list of 1 to {MOST_KEYS}."
             )
-        return readings(self._models, [self._key] if keys is None else map(as_key, keys), frames, stages)
+        return [self._key] if keys is None else [as_key(key) for key in keys]
+
+    def _readings(self, frames: Iterable[Frame], keys: Keys | None, stages: Sequence[Stage]) -> Iterator[Reading]:
+        return readings(self._models, self._keys(keys), frames, stages)
+
+    def _clip_readings(self, source: Path | bytes, keys: Keys | None, **options: bool) -> list[Reading]:
+        return video.read_clip(video.Clip(source), [self._models.readers(key) for key in self._keys(keys)], **options)

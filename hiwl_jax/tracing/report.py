@@ -67,10 +67,14 @@ def _image(exhibit: Exhibit, region: np.ndarray | None, is_marked: bool) -> str:
 def _figure(title: str, exhibit: Exhibit, region: np.ndarray | None = None, is_marked: bool = False) -> str:
     height, width = exhibit.pixels.shape[:2]
     page = f", page {exhibit.page + 1}" if exhibit.page else ""
+    size, digest = len(exhibit.data), hashlib.sha256(exhibit.data).hexdigest()
+    if exhibit.still:
+        time, size, digest = exhibit.still
+        page = f", the frame at {time:.1f} seconds"
     return f"""<figure><div class="frame"><img alt="{title}" src="{_image(exhibit, region, is_marked)}"></div>
 <figcaption><b>{title}</b>, shown reduced<br>{_text(exhibit.path.name)}{page}<br>
-{width:,} &times; {height:,} pixels, {len(exhibit.data):,} bytes<br>
-SHA-256 of the file: <code>{hashlib.sha256(exhibit.data).hexdigest()}</code></figcaption></figure>"""
+{width:,} &times; {height:,} pixels, {size:,} bytes<br>
+SHA-256 of the file: <code>{digest}</code></figcaption></figure>"""
 
 
 def _shared_regions(appearance: Appearance) -> tuple[np.ndarray | None, np.ndarray | None]:

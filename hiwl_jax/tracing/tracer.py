@@ -16,6 +16,14 @@ SIGNIFICANCE = 1e-6
 _LEAST_OVERLAP = 32 * 32  # Pixels at the mark's scale.
 
 
+def strongest(matches: Iterable[Match]) -> list[Match]:
+    """The strongest match for each payload, strongest first."""
+    best: dict[Payload, Match] = {}
+    for match in sorted(matches, key=lambda match: match.log10_p_value):
+        best.setdefault(match.payload, match)
+    return list(best.values())
+
+
 def trace(
     suspects: Sequence[Frame], covers: Iterable[Cover], payloads: Sequence[Payload], originals: int, significance: float
 ) -> list[Match]:
@@ -23,7 +31,7 @@ def trace(
 
     `originals` is the number of pages that were, or could have been, tried as the original.
     """
-    best: dict[int, Match] = {}
+    matches = []
     log_tests = math.log(len(payloads) * len(suspects) * originals)
     for cover in covers:
         features = find_features(cover.frame.to_rgb())
@@ -41,7 +49,6 @@ def trace(
             logs = np.minimum(log_p_values(cover, registered, payloads) + log_tests, 0)
             for index in np.flatnonzero(logs <= math.log(significance)).tolist():
                 log10 = float(logs[index]) / math.log(10)
-                if index not in best or log10 < best[index].log10_p_value:
-                    p_value = max(10**log10, np.finfo(float).tiny.item())
-                    best[index] = Match(payload=payloads[index], p_value=p_value, log10_p_value=log10, outline=outline)
-    return sorted(best.values(), key=lambda match: match.log10_p_value)
+                p_value = max(10**log10, np.finfo(float).tiny.item())
+                matches.append(Match(payload=payloads[index], p_value=p_value, log10_p_value=log10, outline=outline))
+    return strongest(matches)

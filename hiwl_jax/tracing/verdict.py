@@ -8,14 +8,23 @@ import numpy as np
 from hiwl_jax.tracing.matching import Match
 
 
+class Still(NamedTuple):
+    """Where in which clip a frame lies."""
+
+    time: float  # Seconds.
+    file_size: int
+    digest: str  # The file's SHA-256, in hex.
+
+
 class Exhibit(NamedTuple):
     """One page of a file, as it was examined."""
 
     path: Path
-    data: bytes  # The whole file.
+    data: bytes  # The whole file, unless it is a clip.
     page: int  # From 0.
     pixels: np.ndarray  # uint8 RGB or RGBA.
     turn: int = 1  # The EXIF orientation by which `pixels` were turned, to lie as they did when they were marked.
+    still: Still | None = None  # If it is a frame of a clip.
 
 
 class Appearance(NamedTuple):

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import optax
 from optax.contrib import MuonDimensionNumbers
 
-from hiwl_jax.networks.base import Params
 from hiwl_jax.training.config import TrainingConfig
 
 _FILTER_RATE = 0.2

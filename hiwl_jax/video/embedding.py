@@ -41,7 +41,9 @@ def _steadied(cover: Cover, earlier: Cover) -> np.ndarray:
     return np.where((np.abs(cover.sketch) < _UNSURE) & (before != 0), before, cover.sketch)
 
 
-def covers(layout: Layout, painter: Painter, serial: bytes, frames: Iterable[av.VideoFrame]) -> Iterator[tuple[Span, Cover]]:
+def covers(
+    layout: Layout, painter: Painter, serial: bytes, frames: Iterable[av.VideoFrame]
+) -> Iterator[tuple[Span, Cover]]:
     """Each span of a clip, with its anchor as a cover."""
     earlier: tuple[Span, Cover] | None = None
     for span in spans(frames):

@@ -33,6 +33,7 @@ CONTAINERS = {
     "FLV": Container("flv", None, rb"FLV\x01", ".flv"),
 }
 EXTENSIONS = {extension: name for name, each in CONTAINERS.items() for extension in each.extensions.split()}
+ALL_EXTENSIONS = formats.EXTENSIONS | EXTENSIONS  # Of pictures and of clips.
 
 
 def sniff(start: bytes) -> str | None:
@@ -52,6 +53,11 @@ def container_of(source: Source) -> str | None:
         return sniff(file.read(SNIFFED_BYTES))
 
 
+def is_supported() -> bool:
+    """Whether PyAV is installed."""
+    return importlib.util.find_spec("av") is not None
+
+
 def as_clip(given: object) -> Source | None:
     """The path or bytes of a clip, if that is what was given. It raises ValueError for a clip if PyAV is missing."""
     if isinstance(given, str | os.PathLike):
@@ -62,6 +68,13 @@ def as_clip(given: object) -> Source | None:
         return None
     if container_of(source) is None:
         return None
-    if importlib.util.find_spec("av") is None:
+    if not is_supported():
         raise ValueError("A clip needs PyAV: pip install 'hiwl-jax[video]'")
     return source
+
+
+def check_name(path: Path, container: str) -> None:
+    """Raises ValueError if a clip in this container is about to be named like another kind of file."""
+    named = ALL_EXTENSIONS.get(path.suffix.lower())
+    if named and (named not in CONTAINERS or CONTAINERS[named].demuxer != CONTAINERS[container].demuxer):
+        raise ValueError(f"{path} is named like a {named} file, but a copy keeps its clip's container, {container}.")

@@ -1,6 +1,7 @@
 """Marking a clip with its checks: nothing lost, no earlier mark under the key, and a result that reads back."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -14,16 +15,17 @@ from hiwl_jax.mark.inputs import check_extras, check_strength
 from hiwl_jax.mark.layout import check_size
 from hiwl_jax.mark.models import Models
 from hiwl_jax.mark.payload import SERIAL_BYTES, Message, Payload, check_payload
-from hiwl_jax.mark.verifying import refuse_marked, rising_strengths
+from hiwl_jax.mark.verifying import AlreadyMarkedError, refuse_marked, rising_strengths
 from hiwl_jax.video.clips import Clip, Survey
 from hiwl_jax.video.embedding import mark_frames
+from hiwl_jax.video.pooling import Pool, expected_sides
 from hiwl_jax.video.reading import read_clip
-from hiwl_jax.video.sampling import spread
+from hiwl_jax.video.sampling import samples, spread
 from hiwl_jax.video.transcoding import DAMAGED, extras_of, transcode
 from watermark_common.keys import derive
 
 _GROWTH = 1.12  # In bit rate. It pays for the mark, and leaves the encoder room to overshoot.
-_KEYFRAMES_CHECKED = 3
+_KEYFRAMES_CHECKED, _FRAMES_POOLED = 3, 6
 
 
 class MarkedClip(NamedTuple):
@@ -42,6 +44,19 @@ def serial_of_clip(key: bytes, survey: Survey) -> bytes:
 
 def marked_bit_rate(survey: Survey) -> float:
     return _GROWTH * 8 * survey.size / survey.seconds
+
+
+def refuse_marked_clip(models: Models, key: bytes, clip: Clip, keyframes: list[Frame] | None = None) -> None:
+    """Raises AlreadyMarkedError if a few keyframes carry a mark under the key, or the first seconds together do."""
+    refuse_marked(models, key, keyframes or _keyframes(clip))
+    layout, opening = models.writer(key)[0], [each.image for each in itertools.islice(samples(clip), _FRAMES_POOLED)]
+    opening = [each for each in opening if each.shape == opening[0].shape]
+    if message := Pool(layout, expected_sides(layout, *opening[0].shape[:2])[0]).decode_with(opening):
+        raise AlreadyMarkedError(message.payload)
+
+
+def _keyframes(clip: Clip) -> list[Frame]:
+    return [Frame(each.image, "RGB") for each in spread(clip, _KEYFRAMES_CHECKED, keyframes=True)]
 
 
 def mark_clip(
@@ -66,9 +81,9 @@ def mark_clip(
     notes = check_extras(extras_of(clip), drop_extras)
     if not (survey := clip.survey()).is_whole:
         raise Refusal(DAMAGED)
-    keyframes = [Frame(each.image, "RGB") for each in spread(clip, _KEYFRAMES_CHECKED, keyframes=True)]
+    keyframes = _keyframes(clip)
     if verify:
-        refuse_marked(models, key, keyframes)
+        refuse_marked_clip(models, key, clip, keyframes)
     serial = serial_of_clip(key, survey)
     covers = (Cover(layout, painter, each, serial) for each in keyframes)
     # A clip that fades in may have one keyframe, and that a plain one.

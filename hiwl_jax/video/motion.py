@@ -116,7 +116,9 @@ def _stillness(anchor: Moment, others: list[Moment]) -> np.ndarray:
     """From 1 where the other frames show what the anchor does, once the scene's move is undone, to 0."""
     scale, change = anchor.frame.width // anchor.grey.shape[1], np.zeros_like(anchor.grey)
     for other in others:
-        change = cv2.max(change, cv2.absdiff(anchor.grey, _moved(other.grey, (anchor.position - other.position) / scale)))
+        change = cv2.max(
+            change, cv2.absdiff(anchor.grey, _moved(other.grey, (anchor.position - other.position) / scale))
+        )
     # A sharp edge changes much for a move that the mark's long waves would not notice.
     contrast = cv2.morphologyEx(anchor.grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
     stirred = cv2.blur(cv2.addWeighted(change, 1, contrast, -0.5, 0), (5, 5)).astype(np.float32)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import av
 import numpy as np
 
+from hiwl_jax.formats.picture import Frame
 from hiwl_jax.mark.scenes import needed_scale
 from hiwl_jax.video.clips import Clip, to_rgb
 
@@ -22,6 +23,9 @@ class Sample(NamedTuple):
     size: tuple[int, int]  # Height and width.
     reduction: int
     is_keyframe: bool
+
+    def as_frame(self) -> Frame:
+        return Frame(self.image, "RGB", reduction=self.reduction, full_size=self.size)
 
 
 def as_sample(time: float, frame: av.VideoFrame) -> Sample:

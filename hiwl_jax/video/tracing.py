@@ -68,17 +68,18 @@ def _nearest(moments: Sequence[Moment], span: Span, anchor: Cover, suspect: np.n
 def trace_clip(
     layout: Layout,
     painter: Painter,
-    suspects: Sequence[np.ndarray],
+    frames: Sequence[Frame],
     original: Clip,
     serial: bytes,
     payloads: Sequence[Payload],
     originals: int,
     significance: float,
 ) -> Iterator[Pairing]:
-    """Traces each of a suspect's uint8 RGB frames against the frames of the original that look most like it.
+    """Traces each of a suspect's frames against the frames of the original that look most like it.
 
     No recipient's signs play a part in choosing those, so the p-values need only allow for their number.
     """
+    suspects = [frame.to_rgb() for frame in frames]
     chosen = _likeliest_anchors((cover for _, cover in _spans(layout, painter, original, serial)), suspects)
     tests, before = originals * _ANCHORS_TRIED * len(suspects), list[Moment]()
     last = max(chosen, default=-1)
@@ -89,6 +90,6 @@ def trace_clip(
         for place in chosen.get(number, ()):
             if moment := _nearest(nearby, span, anchor, suspects[place]):
                 cover = cover_of(layout, painter, moment.frame, serial, moment.position + span.phase)
-                matches = trace([Frame(suspects[place], "RGB")], [cover], payloads, tests, significance)
+                matches = trace([frames[place]], [cover], payloads, tests, significance)
                 yield Pairing(place, cover, max((moment.frame.time or 0) - original.start, 0), matches)
         before = span.moments[half:]

@@ -43,10 +43,14 @@ def _can_copy(clip: Clip, stream: Stream) -> bool:
     return True
 
 
-def _others(clip: Clip, container: av.container.InputContainer, video: av.VideoStream) -> tuple[list[Stream], list[str]]:
+def _others(
+    clip: Clip, container: av.container.InputContainer, video: av.VideoStream
+) -> tuple[list[Stream], list[str]]:
     """The streams to copy as they are, and the names of what no copy can hold."""
     copied, extras = [], [name for kind, name in _UNKEPT_SIDE_DATA.items() if kind in video.cctx.coded_side_data]
-    extras += ["transparency"] * ({key.lower(): value for key, value in video.metadata.items()}.get("alpha_mode") == "1")
+    extras += ["transparency"] * (
+        {key.lower(): value for key, value in video.metadata.items()}.get("alpha_mode") == "1"
+    )
     for stream in container.streams:
         if stream.index == video.index or _is_rewritten(clip, stream, container):
             continue

@@ -5,8 +5,10 @@ import os
 import re
 import secrets
 import shutil
+import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from watermark_common.io.protection import refuse_irreplaceable
 
@@ -55,18 +57,15 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
             raise FileExistsError(f"{path} exists; pass --overwrite to replace it.")
 
 
-def _write_all(descriptor: int, data: bytes, durable: bool) -> None:
-    left = memoryview(data)
-    while left:
-        left = left[os.write(descriptor, left) :]
-    if durable:
-        os.fsync(descriptor)
+def mode_of_copy(source: Path) -> int:
+    """The permissions for a copy of a file. A copy of a private file stays private."""
+    return source.stat().st_mode & 0o666 | stat.S_IWUSR
 
 
 def _write_then_name(path: Path, mode: int, fill: Callable[[int], None]) -> bool:
     """On Linux a file can be written before it has a name, so that even a killed process leaves nothing behind."""
     try:
-        descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, mode)
+        descriptor = os.open(path.parent, os.O_TMPFILE | os.O_RDWR, mode)
     except (AttributeError, OSError):
         return False
     try:
@@ -81,7 +80,7 @@ def _write_then_name(path: Path, mode: int, fill: Callable[[int], None]) -> bool
 
 def write_new(
     path: Path,
-    data: bytes,
+    data: bytes | Callable[[BinaryIO], object],
     overwrite: bool = False,
     *,
     mode: int = 0o666,
@@ -91,6 +90,7 @@ def write_new(
     """Writes a file whole or not at all, and makes its folder. It never replaces a key.
 
     Args:
+        data: The content, or a function that writes it to an empty file, which it may also read.
         overwrite: Whether it may replace a file.
         mode: The permissions, before the umask.
         durable: Whether to wait until it is on the disk. A file that replaces another always waits.
@@ -105,7 +105,10 @@ def write_new(
     def fill(descriptor: int) -> None:
         if prepare:
             prepare(descriptor)
-        _write_all(descriptor, data, durable or replacing)
+        with open(descriptor, "r+b", closefd=False) as file:
+            data(file) if callable(data) else file.write(data)
+        if durable or replacing:
+            os.fsync(descriptor)
 
     try:
         try:
@@ -115,7 +118,7 @@ def write_new(
         if named and not replacing:
             return
         if not named:
-            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            with open(partial, "x+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 fill(file.fileno())
             refuse_existing(path, overwrite)
         partial.replace(path)

@@ -1,0 +1,78 @@
+"""Tracing a leaked clip, or a still from one, among original clips."""
+
+import collections
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hiwl_jax import video
+from hiwl_jax.files.originals import Page, index_of
+from hiwl_jax.files.serials import Serials, own_serial
+from hiwl_jax.formats.picture import Frame
+from hiwl_jax.mark.inputs import CLIP_VIEWS
+from hiwl_jax.mark.payload import Payload
+from hiwl_jax.mark.watermarker import Watermarker
+from hiwl_jax.search import coordinates
+from hiwl_jax.tracing.verdict import Appearance, Exhibit, Still
+
+_GUESSES = 3  # Clips to try when the index is sure of none.
+
+
+def stills_of(path: Path) -> list[Exhibit]:
+    """The frames of a leaked clip that are traced."""
+    digest = (clip := video.Clip(path)).digest()
+    samples = video.spread(clip, CLIP_VIEWS)
+    return [Exhibit(path, b"", 0, each.image, still=Still(each.time, clip.size, digest)) for each in samples]
+
+
+class ClipArchive:
+    """An owner's original clips, each known by a frame from every few seconds."""
+
+    def __init__(
+        self, marker: Watermarker, pages: Sequence[Page], serials: Serials, payloads: Sequence[Payload]
+    ) -> None:
+        self._marker, self._pages, self._serials, self._payloads = marker, pages, serials, payloads
+        self._index, self._firsts = index_of(pages), {page.path: page for page in pages if not page.number}
+
+    def appearances(self, views: Sequence[Exhibit], originals: int, obstacles: list[str]) -> list[Appearance]:
+        """The clips that a suspect's `views` show. What keeps one from being used is added to `obstacles`."""
+        sure, scores = dict[Path, None](), collections.Counter[Path]()
+        for view in views:
+            for each in self._index.search(view.pixels):
+                scores[path := self._pages[each.number].path] += each.score
+                sure |= {path: None} if each.sure else {}
+        guesses = [
+            *(path for path, _ in scores.most_common()),
+            *(self._firsts if len(self._firsts) <= _GUESSES else ()),
+        ]
+        found = []
+        for path in sure or list(dict.fromkeys(guesses))[:_GUESSES]:
+            if obstacle := self._obstacle(self._firsts[path]):
+                obstacles += [obstacle] * (path in sure)
+            else:
+                found += [each for each in self._traced(views, path, originals) if each.matches or path in sure]
+        return found
+
+    def _obstacle(self, page: Page) -> str | None:
+        if other := self._serials.rival(own_serial(page)):
+            return f"{page.path} and {other.file} are different clips with one serial, so neither can name anyone"
+        if not self._serials.is_on_record(page) and self._marker.fresh_payload(page.path) is not None:
+            return f"{page.path} looks like it, but is a marked copy, and not an original"
+        return None
+
+    def _traced(self, views: Sequence[Exhibit], path: Path, originals: int) -> Iterator[Appearance]:
+        """Each pair of frames that names somebody, or else the first pair."""
+        frames, serial, clip = (
+            [Frame(each.pixels, "RGB") for each in views],
+            self._firsts[path].serial,
+            video.Clip(path),
+        )
+        pairings = list(self._marker.trace_frames(frames, path, self._payloads, serials=[serial], originals=originals))
+        digest = clip.digest()
+        for each in [each for each in pairings if each.matches] or pairings[:1]:
+            view, still = views[each.suspect], Still(each.time, clip.size, digest)
+            whole = coordinates.outline(coordinates.whole(view.pixels), np.eye(3))
+            outline = np.array(each.matches[0].outline) if each.matches else whole
+            original = Exhibit(path, b"", 0, each.cover.small, still=still)
+            yield Appearance(view, original, outline, tuple(each.matches), serial)
