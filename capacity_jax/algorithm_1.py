@@ -9,7 +9,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -24,7 +24,6 @@ from capacity_jax.settings import AttackSettings
 from capacity_jax.theory import capacity_bound
 from capacity_jax.tuning import Tuning, side_by_side
 
-Model = TypeVar("Model")
 Attacker = tuple[float | None, int | None]  # A learning rate and a seed, if the attack trains.
 Stop = Literal["step limit", "drop limit", "capacity floor", "complete", "not applied"]
 _SPACING = 1.4  # A training attack is measured after steps this far apart, since measuring costs more than a step.
@@ -49,7 +48,7 @@ def paired_drop(right_before: np.ndarray, right_after: np.ndarray) -> tuple[floa
     return float(lost.mean()), float(lost.std() / math.sqrt(max(len(lost) - 1, 1)))
 
 
-def measured_steps(models: Iterable[Model], steps: int, spaced: bool) -> Iterator[tuple[int, Model]]:
+def measured_steps[Model](models: Iterable[Model], steps: int, spaced: bool) -> Iterator[tuple[int, Model]]:
     """Up to `steps` models with their numbers: all of them, or if `spaced`, those at growing intervals and the last.
 
     >>> [step for step, _ in measured_steps(range(99), 20, spaced=True)]
@@ -64,7 +63,7 @@ def measured_steps(models: Iterable[Model], steps: int, spaced: bool) -> Iterato
     yield from skipped
 
 
-def run_algorithm_1(
+def run_algorithm_1[Model](
     marked: Model,
     attacked: Iterable[tuple[int, Model]],
     error_rate: Callable[[Model], float],

@@ -6,13 +6,12 @@ import math
 import typing
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-Value = TypeVar("Value")
 _LONGEST_SHOWN = 60  # Longer values are digests, which tell a user nothing.
 
 
-def setting(default: Value, description: str, *, low: float = -math.inf, high: float = math.inf) -> Value:
+def setting[Value](default: Value, description: str, *, low: float = -math.inf, high: float = math.inf) -> Value:
     """A dataclass field with its default, the help for its flag, and the limits that `check_settings` enforces."""
     return dataclasses.field(default=default, metadata={"description": description, "low": low, "high": high})
 
@@ -40,7 +39,7 @@ def refuse_changes(folder: Path, saved: dict[str, Any], settings: dict[str, Any]
             raise ValueError(f"{folder} holds a run with {what}; resume with the same settings, or use a new folder.")
 
 
-def parse_list(settings: Any, name: str, parse: Callable[[str], Value]) -> list[Value]:
+def parse_list[Value](settings: Any, name: str, parse: Callable[[str], Value]) -> list[Value]:
     """The distinct values of a field that lists them with commas."""
     text = getattr(settings, name)
     try:

@@ -6,10 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _MOST_THREADS = 4  # The work holds the GIL part of the time, so more gain nothing.
 _AHEAD_PER_THREAD = 2
 
@@ -19,7 +16,7 @@ def count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def thread_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def thread_map[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`function` of each item, in order, computed on a few threads."""
     if len(items) < 2:
         return [function(item) for item in items]
@@ -27,7 +24,9 @@ def thread_map(function: Callable[[Item], Result], items: Sequence[Item]) -> lis
         return list(pool.map(function, items))
 
 
-def lazy_map(function: Callable[[Item], Result], items: Iterable[Item], threads: int = 0) -> Iterator[Future[Result]]:
+def lazy_map[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int = 0
+) -> Iterator[Future[Result]]:
     """Yields each item's future in order, and starts only a few ahead. Take each result before the next future."""
     threads = threads or count_cores()
     pool, pending = ThreadPoolExecutor(threads), collections.deque[Future[Result]]()

@@ -1,7 +1,7 @@
 """A model's convolutions as matrix products, where a CPU runs those faster. Outputs change only by float32 rounding.
 
 XLA's own convolution is slow on a CPU for few channels, small maps and gradients, and slower still under `vmap`. The
-forms for classifiers put the batch after the rows and columns, so XLA needs no transposition from one layer to the next.
+forms for classifiers put the batch after the rows and columns, so XLA needs no transposition between layers.
 """
 
 import functools

@@ -5,7 +5,6 @@ import hashlib
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -22,7 +21,6 @@ from capacity_jax.weights.tensors import (
 )
 from watermark_common.threads import lazy_map
 
-Result = TypeVar("Result")
 _MARKED_TYPES = "float16", "bfloat16", "float32", "float64"
 _OPTIMISER = re.compile(r"(^|[/.])(opt_?state|optimi[sz]er|mu|nu|exp_avg(_sq)?|momentum_buffer)([/.]|$)")
 # Noise of s times the weights leaves z = strength x √N / s. So this keeps z = 50 under noise of 20%, within the limits.
@@ -35,7 +33,7 @@ def progress_bar(total: int, description: str, shown: bool) -> tqdm:
     return tqdm(desc=description, total=total, unit=" weights", unit_scale=True, delay=2, disable=not shown)
 
 
-def over_bands(
+def over_bands[Result](
     work: Callable[[Tensor, int, slice], Result], tensors: Sequence[Tensor], description: str, progress: bool
 ) -> Iterator[Result]:
     """`work(tensor, band number, rows)` for each band of each tensor, in order, on all cores."""

@@ -3,7 +3,7 @@
 import collections
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 from PIL import Image
@@ -12,10 +12,8 @@ from tqdm import tqdm
 from watermark_common.cli.terminal import cause, say
 from watermark_common.threads import lazy_map
 
-Item = TypeVar("Item")
 
-
-def outcomes(
+def outcomes[Item](
     work: Callable[[Item], Any], items: Sequence[Item], threads: int
 ) -> Iterator[tuple[Item, Any, str | None]]:
     """Each item with its result or the cause of its failure, in order, under a progress bar."""

@@ -19,9 +19,7 @@ class Scene(NamedTuple):
     cover: jax.Array
     other: jax.Array  # An unrelated picture.
     transform: jax.Array
-    reach: ArrayLike = (
-        1.0  # The share of their ranges that Table 1's six geometric distortions, and their hard ends, use.
-    )
+    reach: ArrayLike = 1.0  # The share of their ranges that the geometric distortions use.
 
 
 Distortion = Callable[[jax.Array, Scene], Scene]

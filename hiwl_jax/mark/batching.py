@@ -1,7 +1,7 @@
 """Marking or reading whatever a caller gives, one picture or a batch, and answering in kind."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from PIL import Image
 
@@ -11,13 +11,12 @@ from hiwl_jax.mark.payload import Payload, check_payload
 from hiwl_jax.mark.verifying import AlreadyMarkedError
 from watermark_common.threads import count_cores, lazy_map
 
-Result = TypeVar("Result")
 Mark = Callable[[Any, Payload], Any]  # From a path, bytes, a Pillow image or uint8 (H, W, channels), to a marked one.
 _NOT_ARRAYS = File | Image.Image
 _MOST_THREADS = 8  # Each holds a picture, and the GIL for part of its time.
 
 
-def _each(work: Callable[[int], Result], count: int) -> list[Result]:
+def _each[Result](work: Callable[[int], Result], count: int) -> list[Result]:
     """`work` for each picture, on several cores. The first error stops it, and names its picture."""
     results = []
     for index, future in enumerate(lazy_map(work, range(count), min(count_cores(), _MOST_THREADS))):

@@ -102,7 +102,7 @@ def pages_of(image: Readable) -> list[Frame]:
 
 
 def views_of(image: Readable, zoom: float | None) -> Iterator[Frame]:
-    """The frames to read: every page, or some of a clip's or animation's. A JPEG is decoded no larger than `zoom` needs."""
+    """Every page, or some frames of a clip or an animation. A JPEG is decoded no larger than `zoom` needs."""
     if isinstance(image, Image.Image):
         yield as_frame(image) if image.mode in _PILLOW_MODES else Frame(to_rgb(image), "RGB")
     elif source := video.as_clip(image):

@@ -1,7 +1,6 @@
 """Marking frames with its checks: no earlier mark under the key, and a result that reads back."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 from hiwl_jax.formats.picture import Frame
 from hiwl_jax.mark.cover import on_backgrounds
@@ -14,7 +13,6 @@ from hiwl_jax.mark.reader import read_marks
 from hiwl_jax.mark.reading import Reading, describe
 from hiwl_jax.mark.scenes import Scenes, Stage
 
-Saved = TypeVar("Saved")
 UNEDITED_ZOOM = 1.2  # The scale of an unedited mark under any key.
 _STRENGTH_STEPS = 1, 1.4, 2, 2.8, 4
 _EARLIER_MARK_STAGES = Scenes.from_a_clip, Scenes.turned_or_cropped, Scenes.in_a_page
@@ -73,7 +71,7 @@ def rising_strengths(strength: float) -> list[float]:
     return sorted({min(strength * step, MOST_STRENGTH) for step in _STRENGTH_STEPS})
 
 
-def mark_and_save(
+def mark_and_save[Saved](
     models: Models,
     key: bytes,
     frames: list[Frame],

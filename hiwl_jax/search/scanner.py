@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import cv2
 import jax
@@ -18,7 +18,6 @@ from hiwl_jax.search.alignment import Template
 from hiwl_jax.search.coordinates import Box, bounds, resample, translation, whole
 from watermark_common.threads import thread_map
 
-Result = TypeVar("Result")
 Patch = tuple[slice, slice]
 _GREY = 128
 _HELPERS = 64
@@ -74,7 +73,7 @@ def _in_cells(patch: Patch) -> Patch:
     return np.s_[rows.start // 2 : rows.stop // 2, columns.start // 2 : columns.stop // 2]
 
 
-def _shared_among_cores(scan: Callable[[Sequence[Patch]], Result], patches: list[Patch]) -> list[Result]:
+def _shared_among_cores[Result](scan: Callable[[Sequence[Patch]], Result], patches: list[Patch]) -> list[Result]:
     """A patch is too small for XLA to share well among cores, so a large image shares its patches instead."""
     return thread_map(scan, [patches[::2], patches[1::2]] if len(patches) > _FEW_PATCHES else [patches])
 

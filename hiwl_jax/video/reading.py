@@ -22,7 +22,6 @@ from hiwl_jax.video.clips import Clip
 from hiwl_jax.video.pooling import Pool, expected_sides, glimpse, locate, swept_sides
 from hiwl_jax.video.sampling import Sample, samples
 
-DEBUG = []
 _WINDOW = 3.0  # Seconds.
 _WINDOWS_PER_FULL_SEARCH = 4
 _USUAL_STAGES = Scenes.unedited, Scenes.turned_or_cropped, Scenes.in_a_page
@@ -52,7 +51,6 @@ class _Trail:
     def weigh(self, finding: Finding, sample: Sample) -> None:
         """Takes the verdict of one frame. Each further frame is another chance for a forger, so the bar rises."""
         self.bond_tests += 1
-        DEBUG.append((round(finding.margin), round(finding.bond.score, 1), round(finding.bond.agreement, 1)))
         reading = describe(finding, self.layout, self.key_index, sample.size, sample.reduction)
         score = math.inf if finding.bond is None else finding.bond.score
         if reading.found and score >= math.sqrt(bond.LEAST_SCORE**2 + math.log(self.bond_tests)):

@@ -3,9 +3,8 @@
 import argparse
 import dataclasses
 import typing
-from typing import Any, TypeVar
+from typing import Any
 
-Settings = TypeVar("Settings")
 _METAVARS = {int: "N", float: "X", str: "TEXT"}
 
 
@@ -45,11 +44,11 @@ def _given(options: argparse.Namespace, settings: Any, prefix: str) -> dict[str,
     return {name: value for name, value in values.items() if value is not None}
 
 
-def read_settings(options: argparse.Namespace, settings_type: type[Settings], prefix: str = "") -> Settings:
+def read_settings[Settings](options: argparse.Namespace, settings_type: type[Settings], prefix: str = "") -> Settings:
     """The settings that the flags of `add_settings` describe."""
     return settings_type(**_given(options, settings_type, prefix))
 
 
-def override(preset: Settings, options: argparse.Namespace) -> Settings:
+def override[Settings](preset: Settings, options: argparse.Namespace) -> Settings:
     """`preset`, with each setting whose flag was given changed."""
     return dataclasses.replace(preset, **_given(options, preset, ""))  # type: ignore[type-var]

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,12 +14,11 @@ from watermark_common.settings import refuse_changes
 from watermark_common.training import checkpoints, cluster
 from watermark_common.training.metrics import MetricsLog
 
-State = TypeVar("State")
 _BAR: dict[str, Any] = {"unit": "step", "mininterval": 1}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Job(Generic[State]):
+class Job[State]:
     """All that differs between one network's training and another's.
 
     Attributes:
@@ -54,7 +53,7 @@ def _ungrouped(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for group in groups for name, value in group.items()}
 
 
-def _resume(job: Job[State], fresh: State, folder: Path | None) -> tuple[int, State]:
+def _resume[State](job: Job[State], fresh: State, folder: Path | None) -> tuple[int, State]:
     if folder is None or (step := checkpoints.latest_step(folder)) is None:
         return 0, fresh
     if not (folder / str(step) / "trainer").exists():
@@ -77,7 +76,7 @@ def _check_finite(tree: Any, step: int, folder: Path | None) -> None:
         )
 
 
-def run_job(job: Job[State], fresh: State, folder: Path | None, *, progress: bool = True) -> State:
+def run_job[State](job: Job[State], fresh: State, folder: Path | None, *, progress: bool = True) -> State:
     """Trains on all devices of all hosts, and returns the last state as NumPy arrays.
 
     It starts from the last checkpoint in `folder` if there is one, and otherwise from `fresh`.
