@@ -74,7 +74,9 @@ def _torch_curve(model: Classifier, key: Key, data: Data, test: Data, every_step
             rows, units = rng.integers(len(data) // 10, size=64), rng.integers(scheme.units, size=32)
             loss = nn.functional.cross_entropy(network(data.inputs[rows]), torch.tensor(data.labels[rows]).long())
             optimizer.zero_grad()
-            (loss + 0.1 * nn.functional.cross_entropy(network(triggers[units]), answers[units])).backward()
+            (
+                loss + 0.1 * nn.functional.cross_entropy(network(triggers[units.tolist()]), answers[units.tolist()])
+            ).backward()
             optimizer.step()
         if every_step or step in (due, _STEPS):
             due = max(1, math.ceil(1.4 * step))

@@ -69,7 +69,7 @@ def solve_equation_13(
         shifts = size * directions
         return _odds(in_batches(lambda units: _shifted_logits(scheme, model, shifts, units), *batching), answers)
 
-    falling, rising = (np.array([odds_at(sign * size) for size in _SIZES]) for sign in (-1, 1))
+    falling, rising = (np.stack([odds_at(sign * size) for size in _SIZES.tolist()]) for sign in (-1, 1))
     tables = np.r_[np.minimum.accumulate(falling)[::-1], np.maximum.accumulate(rising)].T
     sizes, wanted = np.r_[-_SIZES[::-1], _SIZES], np.asarray(_odds(noisy_logits, answers)).T
 

@@ -63,7 +63,7 @@ class KeyGenerator(Noise):
     """G, as the decoder's `params` and a gain for each unit."""
 
     params: Any
-    gains: jax.Array
+    gains: jax.Array | np.ndarray
 
     def shifts(self, scheme: Scheme, units: jax.Array, rng: jax.Array, draw: jax.Array) -> jax.Array:
         """κ for `units`, in round number `draw`. Rounds are independent."""

@@ -44,7 +44,11 @@ def _random_pattern(rng: np.random.Generator) -> np.ndarray:
     for _ in range(rng.integers(1, 4)):
         band = np.exp(-((np.log(radius / rng.uniform(0.04, 0.24)) / rng.uniform(0.2, 0.6)) ** 2)) * (radius < 0.25)
         waves = np.fft.ifft2(np.fft.fft2(rng.normal(size=radius.shape)) * band).real
-        colour = rng.normal(size=3) * rng.choice([0.2, 1], 3) @ [np.ones(3), 1.5 * RGB_TO_OPPONENT[:, 2], [0, 0, 4]]
+        colour = (
+            rng.normal(size=3)
+            * rng.choice([0.2, 1], 3)
+            @ np.array([np.ones(3), 1.5 * RGB_TO_OPPONENT[:, 2], [0, 0, 4]])
+        )
         pattern += np.tanh(waves / waves.std() * rng.uniform(0.1, 1.5))[..., None] * colour
     fade = np.clip((np.minimum(np.arange(_SIDE), np.arange(_SIDE)[::-1]) - 3) / 8, 0, 1)
     return pattern * (rng.uniform(1.2, 4) / pattern.std()) * np.outer(fade, fade)[..., None]

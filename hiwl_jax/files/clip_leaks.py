@@ -1,6 +1,7 @@
 """Tracing a leaked clip, or a still from one, among original clips."""
 
 import collections
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -37,21 +38,21 @@ class ClipArchive:
 
     def appearances(self, views: Sequence[Exhibit], originals: int, obstacles: list[str]) -> list[Appearance]:
         """The clips that a suspect's `views` show. What keeps one from being used is added to `obstacles`."""
-        sure, scores = dict[Path, None](), collections.Counter[Path]()
+        sure, guessed = (collections.defaultdict[Path, list[Exhibit]](list) for _ in range(2))
         for view in views:
-            for each in self._index.search(view.pixels):
-                scores[path := self._pages[each.number].path] += each.score
-                sure |= {path: None} if each.sure else {}
-        guesses = [
-            *(path for path, _ in scores.most_common()),
-            *(self._firsts if len(self._firsts) <= _GUESSES else ()),
-        ]
+            lookalikes = self._index.search(view.pixels)
+            paths = [self._pages[each.number].path for each in lookalikes]
+            certain = [path for path, each in zip(paths, lookalikes, strict=True) if each.sure]
+            for path in dict.fromkeys(certain or (self._firsts if len(self._firsts) <= _GUESSES else paths[:1])):
+                (sure if certain else guessed)[path].append(view)
         found = []
-        for path in sure or list(dict.fromkeys(guesses))[:_GUESSES]:
+        for path in dict.fromkeys([*sure, *sorted(guessed, key=lambda path: -len(guessed[path]))[:_GUESSES]]):
             if obstacle := self._obstacle(self._firsts[path]):
                 obstacles += [obstacle] * (path in sure)
             else:
-                found += [each for each in self._traced(views, path, originals) if each.matches or path in sure]
+                shown = [*sure.get(path, ()), *guessed.get(path, ())]
+                traced = self._traced(shown, path, originals * math.ceil(len(views) / len(shown)))
+                found += [each for each in traced if each.matches or path in sure]
         return found
 
     def _obstacle(self, page: Page) -> str | None:

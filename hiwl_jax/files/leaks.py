@@ -131,7 +131,7 @@ class _Inquiry:
         )
         self._chances *= 1 + max(parts.values(), default=0)
         found = [each for rivals in places for each in self._among(rivals)]
-        if not any(each.matches for each in found):
+        if not self._suspect.still and not any(each.matches for each in found):  # A clip has too many frames.
             found += [each for each in self._among(self._guesses(lookalikes)) if each.matches]
         if self._copies and not found:
             self.obstacles.append(f"{self._copies[0]} looks like it, but is a marked copy, and not an original")

@@ -97,9 +97,8 @@ def _load(cache: Path | None) -> _Entries:
             features = np.frombuffer(archive.read("features"), FEATURE)
     except (OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return entries
-    for (stamp, serial, fingerprint, is_clip, count), end in zip(
-        pages.tolist(), np.cumsum(pages["count"]), strict=True
-    ):
+    for page, end in zip(pages, np.cumsum(pages["count"]), strict=True):
+        stamp, serial, fingerprint, is_clip, count = page.item()
         entries.setdefault(stamp, []).append((serial, fingerprint, is_clip, features[end - count : end]))
     return entries
 

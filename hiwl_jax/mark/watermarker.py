@@ -320,12 +320,11 @@ class Watermarker:
         >>> [match.payload for match in marker.trace(leak, original, ["studio a", "studio b"])]
         ['studio b']
         """
-        if video.as_clip(original):
+        if clip := video.as_clip(original):
             frames = list(views_of(suspect, None))
             options: dict[str, Any] = {"serials": serials, "originals": originals, "significance": significance}
-            return strongest(
-                x for each in self.trace_frames(frames, original, payloads, **options) for x in each.matches
-            )
+            pairings = self.trace_frames(frames, clip, payloads, **options)
+            return strongest(match for pairing in pairings for match in pairing.matches)
         candidates, pages = as_candidates(payloads), pages_of(original)
         self._check_tracing(serials, len(pages), originals, significance)
         for page in pages:
@@ -339,7 +338,7 @@ class Watermarker:
     def trace_frames(
         self,
         frames: Sequence[Frame],
-        original: Readable,
+        original: File,
         payloads: Iterable[Payload],
         *,
         serials: Sequence[bytes] | None = None,

@@ -81,7 +81,7 @@ def _best_homography(original: Features, suspect: np.ndarray) -> np.ndarray | No
 
     for (left, top, right, bottom), area in looks():
         count, matrix = _homography(original, find_features(suspect[top:bottom, left:right], area))
-        if count > best[0]:
+        if matrix is not None and count > best[0]:
             best = count, coordinates.translation(left, top) @ matrix
         if count >= _PLENTY_OF_INLIERS:
             break

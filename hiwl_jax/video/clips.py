@@ -79,7 +79,7 @@ class Clip:
     def digest(self) -> str:
         """The file's SHA-256, in hex."""
         with self._file() as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
     def starts_with_its_index(self) -> bool:
         """Whether an MP4 or QuickTime file can be played while it downloads."""

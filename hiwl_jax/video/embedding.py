@@ -108,7 +108,7 @@ def mark_frames(
     for layer, following in itertools.pairwise(itertools.chain(layers, [None])):
         assert layer
         for index, moment in enumerate(layer.span.moments):
-            own, other = blend(layer.span, following and following.span, index)
+            own, other = blend(layer.span, following.span if following else None, index)
             second = following if following and other else layer
             planes.add(moment.frame, [(own, layer.at(moment.position)), (other, second.at(moment.position))])
             yield moment.frame

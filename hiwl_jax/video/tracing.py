@@ -60,7 +60,8 @@ def _nearest(moments: Sequence[Moment], span: Span, anchor: Cover, suspect: np.n
     def likeness(moment: Moment) -> float:
         move = np.c_[np.eye(2), scale * (origin - moment.position)]
         grey = cv2.warpAffine(cv2.resize(moment.grey, shown.shape[::-1]), move, shown.shape[::-1])
-        return abs(cv2.matchTemplate(grey[seen].astype(np.float32), shown[seen], cv2.TM_CCOEFF_NORMED).item())
+        centred = grey[seen] - grey[seen].mean()
+        return float(abs(centred @ shown[seen]) / (np.linalg.norm(centred) + 1e-9))
 
     return max(moments, key=likeness)
 
@@ -82,14 +83,15 @@ def trace_clip(
     suspects = [frame.to_rgb() for frame in frames]
     chosen = _likeliest_anchors((cover for _, cover in _spans(layout, painter, original, serial)), suspects)
     tests, before = originals * _ANCHORS_TRIED * len(suspects), list[Moment]()
-    last = max(chosen, default=-1)
+    last, named = max(chosen, default=-1), set[int]()
     for number, (span, anchor) in zip(range(last + 1), _spans(layout, painter, original, serial), strict=False):
         # A frame has mostly the mark of the nearer anchor.
         half = (len(span.moments) + 1) // 2
         nearby = ([] if span.moments[0].is_cut else before) + span.moments[:half]
         for place in chosen.get(number, ()):
-            if moment := _nearest(nearby, span, anchor, suspects[place]):
+            if place not in named and (moment := _nearest(nearby, span, anchor, suspects[place])):
                 cover = cover_of(layout, painter, moment.frame, serial, moment.position + span.phase)
                 matches = trace([frames[place]], [cover], payloads, tests, significance)
+                named |= {place} if matches else set()
                 yield Pairing(place, cover, max((moment.frame.time or 0) - original.start, 0), matches)
         before = span.moments[half:]

@@ -5,7 +5,7 @@ import math
 import struct
 import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, PngImagePlugin
@@ -119,7 +119,7 @@ def encode(picture: Picture) -> bytes:
     metadata, has_poster = picture.native or _Native(chunks.new_chunks(picture.metadata), False)
     frames = [frame.unpadded() for frame in picture.frames]
     if len(frames) == 1:  # These settings are several times as fast as Pillow, and no larger on a marked picture.
-        options = {"strategy": imagecodecs.PNG.STRATEGY.RLE, "filter": imagecodecs.PNG.FILTER.SUB}
+        options: dict[str, Any] = {"strategy": imagecodecs.PNG.STRATEGY.RLE, "filter": imagecodecs.PNG.FILTER.SUB}
         pixels = frames[0].pixels[..., 0] if frames[0].mode == "L" else frames[0].pixels
         coded = imagecodecs.png_encode(np.ascontiguousarray(pixels), 1, **options)
     else:
