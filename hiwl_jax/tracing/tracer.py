@@ -35,11 +35,8 @@ def trace(
     log_tests = math.log(len(payloads) * len(suspects) * originals)
     for cover in covers:
         features = find_features(cover.frame.to_rgb())
-        points = (
-            coordinates.moved(features.points, cover.to_small @ np.linalg.inv(cover.to_picture))
-            if len(features.points)
-            else features.points
-        )
+        scales = np.divide(cover.small.shape[1::-1], cover.frame.pixels.shape[1::-1])
+        points = (features.points + 0.5) * scales - 0.5
         for suspect in suspects:
             registered = register(suspect.to_rgb(), cover.small, features._replace(points=points))
             if registered is None or registered.seen.sum() < _LEAST_OVERLAP:

@@ -61,7 +61,7 @@ def _edited(clip: Clip, edit: Edit) -> bytes:
             pixels = np.asarray(edit.change(Image.fromarray(to_rgb(frame, (clip.width, clip.height)))))
             changed = av.VideoFrame.from_ndarray(pixels[: len(pixels) & ~1, : pixels.shape[1] & ~1].copy())
             if not number:
-                stream.width, stream.height = changed.width, changed.height
+                stream.cctx.width, stream.cctx.height = changed.width, changed.height
             output.mux(stream.encode(changed))
         output.mux(stream.encode(None))
     return file.getvalue()

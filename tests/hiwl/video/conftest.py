@@ -10,8 +10,8 @@ def _encoded(frames, container="mp4", codec="libx264", crf=18, sound=False):
     file = io.BytesIO()
     with av.open(file, "w", container) as output:
         output.metadata["title"] = "A cup"
-        stream = output.add_stream(codec, 12, {"crf": str(crf)})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream = output.add_stream(codec, 12, {"crf": str(crf)} if codec == "libx264" else {})
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
         audio = output.add_stream("aac", 8000, layout="mono") if sound else None
         for frame in [*(av.VideoFrame.from_ndarray(np.ascontiguousarray(each)) for each in frames), None]:
             output.mux(stream.encode(frame))
