@@ -47,6 +47,7 @@ FORMATS = {
     "BMP": Format(bmp, rb"BM.{12}[\x0c(48@l|]\0\0\0", ".bmp", 4),
 }
 EXTENSIONS = {extension: name for name, format in FORMATS.items() for extension in format.extensions.split()}
+COMPRESSED_WITHOUT_LOSS = "PNG", "TIFF", "WEBP"  # If the picture itself is lossless.
 _PIXEL_COPIES = 4  # The original, the marked copy, its file, and that file read back.
 
 

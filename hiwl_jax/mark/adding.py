@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from hiwl_jax.formats.picture import Frame
+from hiwl_jax.mark.flat_ground import hold_in_blocks
 from hiwl_jax.mark.requantising import compensation
 
 _STEPS_PER_LEVEL = 8  # The residual travels as uint8 about 128, which also caps a change at 16 levels.
@@ -19,12 +20,17 @@ def _as_steps(frame: Frame, residual: np.ndarray, gain: float) -> np.ndarray:
     return padded
 
 
-def with_residual(frame: Frame, residual: np.ndarray, gain: float) -> Frame:
-    """A copy of the frame, plus `gain` times an RGB residual in levels, which may be smaller than the frame."""
+def with_residual(frame: Frame, residual: np.ndarray, gain: float, compact: bool = False) -> Frame:
+    """A copy of the frame, plus `gain` times an RGB residual in levels, which may be smaller than the frame.
+
+    `compact` is for a frame that will be compressed without loss.
+    """
     if frame.quantiser:
         residual = cv2.transform(residual, compensation(residual, gain, frame.pixels.shape, frame.quantiser))
     pixels, level = frame.pixels, (257 if frame.deep else 1) / _STEPS_PER_LEVEL
     change = cv2.resize(_as_steps(frame, residual, gain), pixels.shape[1::-1], interpolation=cv2.INTER_CUBIC)
+    if compact:
+        hold_in_blocks(change, pixels)
     into = {"dtype": cv2.CV_16U} if frame.deep else {"dst": change}
     marked = cv2.addWeighted(pixels, 1, change, level, -128 * level, **into).reshape(pixels.shape)
     if frame.has_alpha:  # A mark where nothing shows would only make the file larger.

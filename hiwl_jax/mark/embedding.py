@@ -27,6 +27,7 @@ class Options(NamedTuple):
     strength: float  # A factor on the strength that the picture would get.
     fit: bool  # Try edits to find that strength, rather than take the usual one.
     bind: bool = True  # Bind the mark to the picture, where that can be done.
+    compact: bool = False  # The frames will be compressed without loss, so keep flat ground cheap.
 
 
 def _mark_shot(layout: Layout, painter: Painter, frames: Sequence[Frame], payload: Payload, options: Options) -> Marked:
@@ -39,7 +40,10 @@ def _mark_shot(layout: Layout, painter: Painter, frames: Sequence[Frame], payloa
     message = Message(payload, serial, bound)
     strengths = fitted_strengths(cover, message) if options.fit else usual_strength(cover)
     covers = itertools.chain([cover], (Cover(layout, painter, each, serial) for each in frames[1:]))
-    marked = [with_residual(each.frame, each.residual(message, strengths), options.strength) for each in covers]
+    marked = [
+        with_residual(each.frame, each.residual(message, strengths), options.strength, options.compact)
+        for each in covers
+    ]
     return Marked(marked, [message])
 
 

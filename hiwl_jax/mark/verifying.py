@@ -80,6 +80,7 @@ def mark_and_save[Saved](
     verify: bool,
     save: Callable[[list[Frame]], Saved],
     reopen: Callable[[Saved], Iterable[Frame]],
+    compact: bool = False,
 ) -> tuple[Saved, float, list[Message]]:
     """Marks and saves the frames, more strongly each time, until what was saved reads back."""
     check_strength(strength)
@@ -89,7 +90,7 @@ def mark_and_save[Saved](
     layout, painter = models.writer(key)
     if verify:
         refuse_marked(models, key, frames)
-    attempts = [Options(each, fit=verify) for each in rising_strengths(strength)]
+    attempts = [Options(each, fit=verify, compact=compact) for each in rising_strengths(strength)]
     while attempts:
         options = attempts[0]
         marked = mark_frames(layout, painter, frames, payload, options)

@@ -159,7 +159,8 @@ class Watermarker:
             return formats.encode(dataclasses.replace(picture, frames=frames), format)
 
         reopen = functools.partial(views_of, zoom=UNEDITED_ZOOM)
-        saved, strength, messages = self._marked(picture.frames, payload, strength, verify, save, reopen)
+        compact = picture.lossless and format in formats.COMPRESSED_WITHOUT_LOSS
+        saved, strength, messages = self._marked(picture.frames, payload, strength, verify, save, reopen, compact)
         bound = all(message.bound for message in messages)
         notes += [] if bound else [self._why_unbound()]
         return MarkedFile(saved, strength, tuple(notes), bound, tuple(each.serial for each in messages if each.serial))

@@ -29,6 +29,7 @@ from hiwl_jax.formats.saving import save_with_pillow
 _GREY, _PALETTE = 0, 3
 _CHANNELS = {_GREY: 1, 2: 3, _PALETTE: 1, 4: 2, 6: 4}  # By colour type.
 _DEPTH_AND_COLOUR_TYPE, _HEADER_END = slice(24, 26), 33
+_FLAT_SHARE, _ROW_STEP = 0.3, 37  # Of the pixels in some rows, those that equal the one above.
 
 
 class _Native(NamedTuple):
@@ -113,15 +114,22 @@ def decode(data: bytes) -> Picture:
     return picture
 
 
-def encode(picture: Picture) -> bytes:
+def _coded_still(frame: Frame) -> bytes:
+    """Searching for repeats takes several times as long as coding runs, and pays only where the picture is flat."""
     import imagecodecs
 
+    png, pixels = imagecodecs.PNG, np.ascontiguousarray(frame.pixels[..., 0] if frame.mode == "L" else frame.pixels)
+    repeats = (frame.pixels[1::_ROW_STEP] == frame.pixels[:-1:_ROW_STEP]).all(-1)
+    if repeats.sum() > _FLAT_SHARE * repeats.size:
+        return imagecodecs.png_encode(pixels, 6, filter=png.FILTER.PAETH)
+    return imagecodecs.png_encode(pixels, 1, strategy=png.STRATEGY.RLE, filter=png.FILTER.SUB)
+
+
+def encode(picture: Picture) -> bytes:
     metadata, has_poster = picture.native or _Native(chunks.new_chunks(picture.metadata), False)
     frames = [frame.unpadded() for frame in picture.frames]
-    if len(frames) == 1:  # These settings are several times as fast as Pillow, and no larger on a marked picture.
-        options: dict[str, Any] = {"strategy": imagecodecs.PNG.STRATEGY.RLE, "filter": imagecodecs.PNG.FILTER.SUB}
-        pixels = frames[0].pixels[..., 0] if frames[0].mode == "L" else frames[0].pixels
-        coded = imagecodecs.png_encode(np.ascontiguousarray(pixels), 1, **options)
+    if len(frames) == 1:
+        coded = _coded_still(frames[0])
     else:
         durations = [frame.duration for frame in frames[has_poster:]]
         coded = save_with_pillow(frames, "PNG", loop=picture.plays, default_image=has_poster, duration=durations)
