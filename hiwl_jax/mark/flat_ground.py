@@ -1,7 +1,7 @@
 """Keeping a lossless file of a chart, poster or screenshot small.
 
-Flat ground costs such a file next to nothing, until the mark gives each pixel a value of its own. The mark has no detail
-finer than its cells, so there it can hold one value across a block of pixels, whose rows and runs then repeat.
+Flat ground costs such a file next to nothing, until the mark gives each pixel a value of its own. The mark has no
+detail finer than its cells, so there it can hold one value across a block of pixels, whose rows and runs then repeat.
 """
 
 import cv2

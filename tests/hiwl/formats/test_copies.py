@@ -242,3 +242,11 @@ def test_threads_can_share_a_marker(marker, image):
 def test_a_strong_mark_passes_the_check_at_every_shift(marker, photo):
     original = saved(Image.fromarray(photo).resize((1400, 934)), "JPEG", quality=90)
     assert {marker.embed_file(original, str(number)).strength for number in range(40)} == {1}
+
+
+def test_a_flat_png_stays_far_smaller_than_noise_would_make_it(marker):
+    poster = np.full((900, 1200, 3), (240, 225, 190), np.uint8)
+    poster[200:600, 300:800] = 30, 70, 140
+    marked = marker.embed(saved(Image.fromarray(poster), "PNG"), "poster")
+    assert marker.read(marked).payload == "poster"
+    assert len(marked) < len(saved(Image.fromarray(marker.embed(poster, "poster")), "PNG")) / 2
