@@ -15,7 +15,7 @@ from hiwl_jax.mark.layout import CELLS, LEAST_TILED_AREA, TILE, Layout, clip_sca
 from hiwl_jax.search import coordinates, perspective
 from hiwl_jax.search.driver import Pass, Proposal, Search, distinct
 from hiwl_jax.search.lattice import Lattice
-from hiwl_jax.search.regions import picture_regions
+from hiwl_jax.search.regions import picture_regions, varied_share
 from hiwl_jax.search.scanner import Scanner
 
 # Zooms are relative to the one that suits an uncropped picture.
@@ -25,6 +25,7 @@ _INSETS = Pass(1.55, 2, 3), Pass(1.55, 2, 3, _WINDOW), Pass(2.4, 2, 3, _WINDOW)
 LARGEST_ZOOM = 2.4
 _LARGEST_ENLARGEMENT = 1.35  # An inset that needs more is too small to read.
 _LEAST_SCORE, _LEAST_SCORE_OF_KNOWN_SHAPE = 6.5, 3.6
+_LEAST_VARIED_SHARE = 0.12
 _SHARP_SCORE = 16.0
 _SMALLEST_SHRINKAGE = 0.4
 _STRAIGHTENED_AREA = 37 * TILE**2
@@ -46,6 +47,11 @@ class Scene(Search):
     ) -> None:
         super().__init__(scanner, image, needed_scale(image.shape[0], image.shape[1], zoom=1) / shrinkage)
         self.to_picture, self.in_page, self.shrinkage = to_picture, in_page, shrinkage
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether it is nearly all solid colour, as a chart is. That repeats on every lattice, and holds no mark."""
+        return varied_share(self.image) < _LEAST_VARIED_SHARE
 
     def and_as_thumbnail(self) -> list["Scene"]:
         """A small picture gets few tiles when it is marked, but a thumbnail keeps all those of its original."""
@@ -99,7 +105,7 @@ class Scenes:
             Scene(self._scanner, self._image[top:bottom, left:right], coordinates.translation(left, top), in_page=True)
             for left, top, right, bottom in picture_regions(self._image)
         )
-        return [each for scene in scenes for each in scene.and_as_thumbnail()]
+        return [each for scene in scenes if not scene.is_plain for each in scene.and_as_thumbnail()]
 
     @functools.cached_property
     def _straightened(self) -> list[Scene]:
@@ -115,6 +121,8 @@ class Scenes:
         return [Prospect(scene, proposals(scene)) for scene in (self._whole, *self._thumbnail)]
 
     def turned_or_cropped(self, layout: Layout) -> list[Prospect]:
+        if self._whole.is_plain:
+            return []
         whole = Prospect(self._whole, self._whole.likely(layout, _UNCROPPED, _CROPPED, _CROPPED_HARD))
         return [whole, *(Prospect(scene, scene.likely(layout, _UNCROPPED)) for scene in self._thumbnail)]
 

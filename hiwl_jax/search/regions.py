@@ -14,6 +14,7 @@ _THICKEST_STROKE = 5  # Anything thinner is text or a rule.
 _SHORTEST_SIDE = 100  # Pixels of the page.
 _LARGEST_SHARE = 0.75
 _LEAST_STRAIGHTNESS = 0.55
+_VARIETY_SAMPLES = 20_000
 
 
 def _background(page: np.ndarray) -> np.ndarray | None:
@@ -26,6 +27,13 @@ def _background(page: np.ndarray) -> np.ndarray | None:
 def _straightness(inside: np.ndarray) -> float:
     """The share of a box's rim that its component fills: 1 for a rectangle, and little for an object."""
     return float(np.mean([inside[2].mean(), inside[-3].mean(), inside[:, 2].mean(), inside[:, -3].mean()]))
+
+
+def varied_share(image: np.ndarray) -> float:
+    """The share of a picture that is not of one solid colour. Only there can anything be left of a mark."""
+    step = max(round(np.sqrt(image[..., 0].size / _VARIETY_SAMPLES)), 1)
+    sample = image[::step, ::step]
+    return float(np.mean(((sample[1:, 1:] != sample[:-1, 1:]) | (sample[1:, 1:] != sample[1:, :-1])).any(-1)))
 
 
 def picture_regions(image: np.ndarray) -> list[Box]:
