@@ -58,6 +58,11 @@ def main(_: list[str]) -> None:
             print(
                 f"  {job:25}{time:8.1f} ms   {peer:10}{theirs:9.1f} ms   {theirs / time:5.1f} times as long", flush=True
             )
+    square = cv2.resize(photo, (512, 512))
+    batch = milliseconds(single_shot, np.stack([np.roll(square, 8 * step, 1) for step in range(64)]), "benchmark") / 64
+    print(
+        f"512 x 512, verify=False: {milliseconds(single_shot, square, 'benchmark'):.1f} ms, or {batch:.1f} in a batch"
+    )
     print(f"first embed at a new size: {milliseconds(marker.embed, photo[:333], 'new', repeats=0):.0f} ms")
     print(f"first read at a new size: {milliseconds(marker.read, marker.embed(photo[:333], 'new'), repeats=0):.0f} ms")
 

@@ -27,3 +27,11 @@ def test_a_stored_copy_is_traced_to_its_stored_original():
     assert marker.serials(original) == [marker.read(copy).serial]
     (match,) = marker.trace(copy, original, ["someone else", IDENTIFIER])
     assert (match.payload, match.log10_p_value < -200) == (IDENTIFIER, True)
+
+
+def test_a_stored_clip_reads_and_is_traced():
+    marker = hiwl_jax.Watermarker(hiwl_jax.load_key(STORED / "owner.key"))
+    copy, original = (STORED.parent / "clips" / name for name in ("keyed_uuid.mp4", "original.mp4"))
+    reading = marker.read(copy)
+    assert (reading.payload, reading.bound, [reading.serial]) == (IDENTIFIER, True, marker.serials(original))
+    assert [match.payload for match in marker.trace(copy, original, ["someone else", IDENTIFIER])] == [IDENTIFIER]

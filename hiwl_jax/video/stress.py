@@ -50,7 +50,8 @@ EVERYDAY_EDITS = {
 }
 
 
-def _edited(clip: Clip, edit: Edit) -> bytes:
+def edited(clip: Clip, edit: Edit) -> bytes:
+    """The edited clip, as a Matroska file with no sound."""
     frames = itertools.takewhile(lambda each: each[0] < edit.seconds, clip.frames())
     file = io.BytesIO()
     with reporting("edit it"), av.open(file, "w", "matroska") as output:
@@ -69,12 +70,12 @@ def _edited(clip: Clip, edit: Edit) -> bytes:
 
 def opening(clip: Clip) -> bytes:
     """The clip's first seconds, encoded again at a high quality."""
-    return _edited(clip, Edit(crf=16))
+    return edited(clip, Edit(crf=16))
 
 
 def stress_clip(marker: Watermarker, marked: bytes) -> Iterator[tuple[str, Image.Image, Reading]]:
     """Each edit's name, the first frame of its result, and what reading that gave."""
     for name, edit in EVERYDAY_EDITS.items():
-        edited = _edited(Clip(marked), edit)
-        _, first = next(Clip(edited).frames())
-        yield name, Image.fromarray(to_rgb(first)), marker.read(edited)
+        copy = edited(Clip(marked), edit)
+        _, first = next(Clip(copy).frames())
+        yield name, Image.fromarray(to_rgb(first)), marker.read(copy)
