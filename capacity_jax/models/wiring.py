@@ -71,7 +71,7 @@ class _Tracer:
             if equation.primitive.name in _CALLS:
                 outputs = self.run(equation.params.get("jaxpr") or equation.params["call_jaxpr"], inputs, leaves)
             elif equation.primitive.name == "scan":
-                outputs = self.scan(equation.params, inputs, leaves)
+                outputs = self.scan(equation, inputs, leaves)
             else:
                 self.used.update(dict.fromkeys(filter(None, leaves)))
                 outputs = [self.fresh(var.aval.ndim) for var in equation.outvars]
@@ -79,12 +79,16 @@ class _Tracer:
             known.update(zip(equation.outvars, outputs, strict=True))
         return [axes_of(var) for var in jaxpr.outvars]
 
-    def scan(self, params: dict[str, Any], inputs: list[Axes], names: list[str | None]) -> list[Axes]:
+    def scan(self, equation: Any, inputs: list[Axes], names: list[str | None]) -> list[Axes]:
         """Layers that `nn.scan` stacks share their groups: each step is reordered alike."""
-        constants, carried = params["num_consts"], params["num_carry"]
-        whole, stacked = inputs[: constants + carried], inputs[constants + carried :]
+        body = equation.params["jaxpr"]
+        unstacked, carried = (
+            sum(outer.aval.ndim == inner.aval.ndim for outer, inner in zip(*pair, strict=True))
+            for pair in ((equation.invars, body.invars), (equation.outvars, body.outvars))
+        )
+        whole, stacked, constants = inputs[:unstacked], inputs[unstacked:], unstacked - carried
         self.fix(axes[0] for axes in stacked)
-        outputs = self.run(params["jaxpr"], whole + [axes[1:] for axes in stacked], names)
+        outputs = self.run(body, whole + [axes[1:] for axes in stacked], names)
         for before, after in zip(whole[constants:], outputs, strict=False):
             self.join(zip(before, after, strict=True))
         return outputs[:carried] + [[_FIXED, *axes] for axes in outputs[carried:]]

@@ -94,7 +94,7 @@ def test_grey_pictures_get_the_channels_that_the_model_takes(capacity, digits, c
     params = {"first": rng.normal(size=(64 * channels, 100)), "last": rng.normal(size=(100, 10))}
     save_model(Classifier.of_weights(params), "weights")
     line = "keygen a.key --model linear:apply --checkpoint weights --data scans --identity A --length 64 --layers last"
-    assert capacity(line)[0] == 0
+    assert capacity(f"{line} --scheme uchida")[0] == 0
     assert Key.load("a.key").site.input_shape == (8, 8, channels)
 
 

@@ -81,9 +81,9 @@ def test_the_readme_marks_a_picture_and_a_model(shell):
 
 
 def test_a_recipient_is_traced(shell):
-    Path("recipients.csv").write_text(block("docs/files.md", "agency 1", ""))
+    Path("recipients.csv").write_text(block("docs/tracing.md", "agency 1", ""))
     list(shell("hiwl keygen mine.key"))
-    for output in shell(block("docs/files.md", "--manifest")):
+    for output in shell(block("docs/tracing.md", "--manifest recipients.csv")):
         if "->" in output:
             shutil.copytree("copies/agency-2", "found-online")
     assert "agency 2" in Path("found.csv").read_text()
