@@ -86,7 +86,8 @@ def draw_heatmaps(study: Study) -> Image.Image:
 
 @jax.jit
 def _distort_each_way(keys: jax.Array, marked: jax.Array, covers: jax.Array) -> list[jax.Array]:
-    scenes = Scene(marked, covers, jnp.roll(covers, -1, 0), jnp.broadcast_to(jnp.eye(3), (len(covers), 3, 3)))
+    untouched = jnp.broadcast_to(jnp.eye(3), (len(covers), 3, 3))
+    scenes = Scene(marked, covers, jnp.roll(covers, -1, 0), untouched, jnp.ones(len(covers)))
     return [jax.vmap(distortion)(own, scenes).image for distortion, own in zip(TABLE_1.values(), keys, strict=True)]
 
 

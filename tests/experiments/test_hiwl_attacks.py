@@ -6,7 +6,7 @@ from experiments.hiwl import attacks
 
 
 def test_the_study_counts_a_copied_mark_and_an_erased_one(monkeypatch):
-    monkeypatch.setattr(attacks, "GAINS", (1.5,))
+    monkeypatch.setattr(attacks, "GAINS", (1.0,))
     monkeypatch.setattr(attacks, "GHOST_PSNRS", ())
     monkeypatch.setattr(attacks, "_RECIPIENTS", attacks._RECIPIENTS[:4])
     covers = np.stack([each[:300, 100:400] for each in (data.astronaut(), data.chelsea(), data.coffee())])

@@ -51,7 +51,7 @@ def test_a_folder_may_have_a_dot_in_its_name(hiwl, folder):
 
 
 def test_a_crash_is_never_taken_for_an_unmarked_picture(hiwl, monkeypatch):
-    monkeypatch.setattr(hiwl_jax.Watermarker, "read_all", lambda *_: 1 / 0)
+    monkeypatch.setattr(hiwl_jax.Watermarker, "read_all", lambda *_, **__: 1 / 0)
     assert hiwl("read", "cup.jpg") == (2, "", "error: ZeroDivisionError: division by zero\n")
 
 
