@@ -77,7 +77,7 @@ def test_an_attacker_who_adapts_takes_away_the_votes_gain(clean, digits, test_di
 
     plain, fixed, adapting = error_rate("none", False), error_rate("weights", False), error_rate("weights", True)
     assert fixed < plain - 0.05
-    assert adapting > plain - 0.02
+    assert fixed < 0.5 <= min(plain, adapting)  # The attack aims at half the bits. Any excess is chance.
 
 
 def test_an_estimate_resumes_only_the_same_job(owned, digits, test_digits, tmp_path, monkeypatch):

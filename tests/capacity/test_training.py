@@ -18,7 +18,11 @@ DATA = Data(np.random.default_rng(0).integers(256, size=(16, 8, 8, 3), dtype=np.
 
 def first_step():
     job, state = prepare_job(NETWORK, DATA, SETTINGS)
-    return _State(state.variables, OPTIMIZER.init(state.variables["params"])), next(job.batches(0)), *jax.device_put(job.constants)
+    return (
+        _State(state.variables, OPTIMIZER.init(state.variables["params"])),
+        next(job.batches(0)),
+        *jax.device_put(job.constants),
+    )
 
 
 def test_two_halves_of_a_batch_give_the_step_and_statistics_of_the_whole():

@@ -1,5 +1,6 @@
 import csv
 import errno
+import io
 import os
 import signal
 import subprocess
@@ -60,13 +61,14 @@ def test_no_output_lands_on_another_output_or_input(hiwl, library):
 
 @pytest.mark.parametrize("nameless", [True, False])
 def test_a_full_disk_leaves_no_partial_file_and_keeps_the_old_one(nameless, hiwl, monkeypatch):
-    def fill(descriptor, data, durable):
-        os.write(descriptor, data[:100])
-        raise OSError(errno.ENOSPC, "No space left on device")
+    class FullDisk(io.FileIO):
+        def write(self, data):
+            super().write(data[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
 
     Path("old.jpg").write_text("an earlier copy")
     before = tree(".")
-    monkeypatch.setattr(files, "_write_all", fill)
+    monkeypatch.setattr(files, "open", FullDisk, raising=False)
     if not nameless:
         monkeypatch.delattr(os, "O_TMPFILE", raising=False)
     for where in ("--output=new.jpg", "--output=old.jpg", "--in-place"):

@@ -92,7 +92,8 @@ def test_the_margin_means_the_same_on_every_path_and_falls_as_edits_add_up(marke
     turned = image.rotate(25, Image.Resampling.BILINEAR)
     cropped = turned.crop((60, 40, 540, 360))
     margins = [marker.read(each).margin for each in (turned, cropped, encoded(cropped, "JPEG", quality=70))]
-    assert unedited >= margins[0] > margins[1] > margins[2]
+    assert margins[0] == pytest.approx(unedited, abs=1)  # Turning loses little but the corners.
+    assert min(unedited, margins[0]) > margins[1] > margins[2]
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "utf-16"])

@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import ntpath
 import uuid
 from pathlib import Path, PureWindowsPath
 
@@ -66,7 +67,7 @@ def test_folders_are_safe_and_distinct_on_every_system():
     folders = folder_names(names)
     assert len({comparable(Path(each)) for each in [*folders, "hiwl-record.csv"]}) == len(names) + 1
     for folder in folders:
-        assert PureWindowsPath(folder).parts == (folder,) and not PureWindowsPath(folder).is_reserved()
+        assert PureWindowsPath(folder).parts == (folder,) and not ntpath.isreserved(folder)
         assert folder[0] not in ".-" and folder[-1] not in ". " and len(folder.encode()) < 100
     assert {"Bo", "a_b", "山田"} < set(folders)
 
