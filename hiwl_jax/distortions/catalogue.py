@@ -19,7 +19,7 @@ class Scene(NamedTuple):
     cover: jax.Array
     other: jax.Array  # An unrelated picture.
     transform: jax.Array
-    reach: ArrayLike = 1.0  # The share of their ranges that the geometric distortions use.
+    reach: ArrayLike = 1.0  # The share of their ranges that Table 1's six geometric distortions use.
 
 
 Distortion = Callable[[jax.Array, Scene], Scene]
@@ -94,46 +94,24 @@ def _turn(low: float, high: float) -> Distortion:
     return _warp(transform, nearest_share=0.0)
 
 
-def _crop(least: float, most: float) -> Distortion:
-    """Cuts off between these shares of each side."""
+def _crop(key: jax.Array, shape: spatial.Shape, reach: ArrayLike) -> jax.Array:
+    return spatial.zoom(shape, 1 / (1 - reach * _uniform(key, 0, 0.3)), _position(key))
 
+
+def _inset(key: jax.Array, shape: spatial.Shape, reach: ArrayLike) -> jax.Array:
+    return spatial.zoom(shape, 1 - reach * _uniform(key, 0, 0.5), _position(key))
+
+
+def _pad(key: jax.Array, shape: spatial.Shape, reach: ArrayLike) -> jax.Array:
+    return spatial.zoom(shape, 128 / (128 + 2 * reach * _uniform(key, 0, 50)))
+
+
+def _affine(degrees: float, shear_degrees: float) -> Distortion:
     def transform(key: jax.Array, shape: spatial.Shape, reach: ArrayLike) -> jax.Array:
-        return spatial.zoom(shape, 1 / (1 - reach * _uniform(key, least, most)), _position(key))
+        turn, shear = reach * _uniform(key, -1, 1, (2,))
+        return spatial.affine(shape, turn * degrees, shear * shear_degrees)
 
     return _warp(transform)
-
-
-def _inset(least: float, most: float) -> Distortion:
-    """Shrinks each side by between these shares, over another picture."""
-
-    def transform(key: jax.Array, shape: spatial.Shape, reach: ArrayLike) -> jax.Array:
-        return spatial.zoom(shape, 1 - reach * _uniform(key, least, most), _position(key))
-
-    return _warp(transform, lambda scene: scene.other)
-
-
-def _pad(least: float, most: float, off_centre: float = 0.0) -> Distortion:
-    """Adds a white border of between these many pixels to an image of 128."""
-
-    def transform(key: jax.Array, shape: spatial.Shape, reach: ArrayLike) -> jax.Array:
-        position = 0.5 + off_centre * (2 * _position(key) - 1)
-        return spatial.zoom(shape, 128 / (128 + 2 * reach * _uniform(key, least, most)), position)
-
-    return _warp(transform, lambda _: 1.0)
-
-
-def _affine(degrees: float, shear_degrees: float, least_shear: float = 0.0) -> Distortion:
-    def transform(key: jax.Array, shape: spatial.Shape, reach: ArrayLike) -> jax.Array:
-        turn, shear = _uniform(key, -1, 1, (2,))
-        shear = jnp.sign(shear) * least_shear + shear * (shear_degrees - least_shear)
-        return spatial.affine(shape, reach * turn * degrees, reach * shear)
-
-    return _warp(transform)
-
-
-def _nudge(key: jax.Array, shape: spatial.Shape, _: ArrayLike) -> jax.Array:
-    """Up to a pixel each way, as libraries that disagree on where a pixel's centre lies will move a picture."""
-    return jnp.eye(3).at[:2, 2].set(_uniform(key, -1, 1, (2,)))
 
 
 TABLE_1: dict[str, Distortion] = {
@@ -150,9 +128,9 @@ TABLE_1: dict[str, Distortion] = {
     "hue": _ranged(tone.hue, -0.7, 0.7),
     "saturation": _ranged(tone.saturation, 0.2, 1.8),
     "resize": _in_place(lambda key, s: spatial.resize(s.image, _uniform(key, 0.5, 1.5, (2,)))),
-    "crop": _crop(0, 0.3),
-    "pip": _inset(0, 0.5),
-    "padding": _pad(0, 50),
+    "crop": _warp(_crop),
+    "pip": _warp(_inset, lambda s: s.other),
+    "padding": _warp(_pad, lambda _: 1.0),
     "occlusion": _in_place(
         lambda key, s: spatial.occlude(s.image, s.other, _uniform(key, 0.0625, 0.25), _position(key))
     ),
@@ -169,12 +147,6 @@ CATALOGUE: dict[str, Distortion] = TABLE_1 | {
     "turn_and_shrink": _turn(0.6, 0.9),
     "hard_jpeg": _jpeg(35, 55),
     "hard_median": _median(7, 7, 7, 9, 11),
-    "hard_crop": _crop(0.24, 0.33),
-    "hard_pip": _inset(0.43, 0.53),
-    "hard_padding": _pad(35, 55, off_centre=0.02),
-    "hard_shear": _affine(0, 34, least_shear=22),
-    "hard_affine": _affine(180, 34, least_shear=22),
-    "nudge": _warp(_nudge),
     "low_contrast": _ranged(tone.contrast, 0.15, 0.4),
     "low_saturation": _ranged(tone.saturation, 0.1, 0.3),
     "crush_shadows": _in_place(lambda key, s: tone.crush_shadows(s.image)),

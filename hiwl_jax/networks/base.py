@@ -35,7 +35,6 @@ class NetworkConfig:
     wide_width: int = setting(0, "spectral: channels of a second, slower front for hard cases; 0 for none.", low=0)
     decoder_width: int = setting(96, "deep: channels of the decoder's first level; each next one doubles it.", low=1)
     stride: int = setting(1, "deep: pixels between the encoder's features: 1, as in the paper, 2, 4 or 8.", low=1)
-    readout_depth: int = setting(0, "deep: gated MLPs, with attention between them, that end the decoder.", low=0)
 
     def __post_init__(self) -> None:
         check_settings(self)

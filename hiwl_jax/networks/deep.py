@@ -54,8 +54,6 @@ class SqueezeExciteBlock(nn.Module):
 class WindowAttention(nn.Module):
     """Self-attention within square windows of at most 8 x 8 positions, added to its input."""
 
-    dtype: DTypeLike
-
     @nn.compact
     def __call__(self, features: jax.Array) -> jax.Array:
         count, size, _, width = features.shape
@@ -63,22 +61,8 @@ class WindowAttention(nn.Module):
         tokens = space_to_depth(nn.LayerNorm()(features), window).reshape(-1, window**2, width)
         tokens += self.param("position", nn.initializers.normal(0.02), tokens.shape[1:])
         heads = math.gcd(width, max(width // 32, 1))
-        tokens = nn.MultiHeadAttention(heads, self.dtype, out_kernel_init=nn.initializers.zeros)(tokens)
+        tokens = nn.MultiHeadAttention(heads, out_kernel_init=nn.initializers.zeros)(tokens)
         return features + depth_to_space(tokens.reshape(count, size // window, size // window, -1), window)
-
-
-class GatedFeedForward(nn.Module):
-    """A gated MLP at each position, added to its input. Its products let a guess at the geometry steer the reading."""
-
-    dtype: DTypeLike
-
-    @nn.compact
-    def __call__(self, features: jax.Array) -> jax.Array:
-        dense, _ = layers_in(self.dtype)
-        width = features.shape[-1]
-        position = self.param("position", nn.initializers.normal(0.3), features.shape[1:])
-        gate, value = jnp.split(dense(4 * width)(nn.LayerNorm()(features) + position), 2, -1)
-        return features + dense(width, kernel_init=nn.initializers.zeros)(nn.silu(gate) * value)
 
 
 class DeepEncoder(nn.Module):
@@ -128,10 +112,7 @@ class DeepDecoder(nn.Module):
             for _ in range(self.config.depth):
                 features = SqueezeExciteBlock(self.dtype)(features)
             if level > 0:
-                features = WindowAttention(self.dtype)(features)
-        for index in range(self.config.readout_depth):
-            features = WindowAttention(self.dtype)(features) if index else features
-            features = GatedFeedForward(self.dtype)(features)
+                features = WindowAttention()(features)
         flat = _normalise(features).reshape(len(images), -1)
         return dense(self.config.bits)(flat / 4)
 

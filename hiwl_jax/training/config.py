@@ -27,12 +27,11 @@ class TrainingConfig:
     masked: bool = setting(False, "Weigh the residual by the texture mask that full-size pictures get.")
 
     decoder_only: bool = setting(False, "Leave the mark as it is. A spectral model then trains only its wide front.")
-    optimiser: Literal["adam", "muon"] = setting("adam", "`muon` orthogonalises each large kernel's update.")
-    learning_rate: float = setting(7e-3, "The peak rate.", low=0)
+    learning_rate: float = setting(7e-3, "AdamW's peak rate.", low=0)
     schedule: Literal["cosine", "trapezoid", "constant"] = setting(
         "cosine", "After a warm-up, `cosine` decays over both stages, and `trapezoid` over their last third."
     )
-    weight_decay: float = setting(0.0, "Decoupled weight decay, as in AdamW.", low=0)
+    weight_decay: float = setting(0.0, "AdamW's weight decay.", low=0)
     bfloat16: bool = setting(False, "Run convolutions and dense layers in bfloat16. Weights stay float32.")
 
     message_loss: Literal["cross_entropy", "mse", "snr"] = setting(

@@ -40,18 +40,15 @@ def _inherit(trained: Params, fresh: Params) -> Params:
     return traverse_util.unflatten_dict(new | old)
 
 
-def _crops(network: NetworkConfig, config: TrainingConfig, data: Source | Resident, steps: range) -> Iterator[Any]:
-    """Each step's crops, or their places on the device, with their masks."""
-    if isinstance(data, Resident):  # This is pure Python, so threads would only keep the GIL from the training loop.
-        masks = jax.device_put(np.ones((config.batch_size, 1, 1, 1), np.float32))
-        return ((locate_batch(data, network, config, step), masks) for step in steps)
-    share = cluster.host_share(config.batch_size)
-    return prefetch(lambda step: load_batch(data, network, config, step, share), steps)
-
-
 def _batches(network: Network, config: TrainingConfig, data: Source | Resident, first: int) -> Iterator[Batch]:
     """This host's share of each batch from step `first` on."""
-    for step, crops in enumerate(_crops(network.config, config, data, range(first, config.steps)), first):
+
+    def load(step: int) -> tuple[Any, np.ndarray]:
+        if isinstance(data, Resident):
+            return locate_batch(data, network.config, config, step), np.ones((config.batch_size, 1, 1, 1), np.float32)
+        return load_batch(data, network.config, config, step, cluster.host_share(config.batch_size))
+
+    for step, crops in enumerate(prefetch(load, range(first, config.steps)), first):
         batch = make_batch(network, config, step, *crops)
         if jax.process_count() > 1:
             batch = jax.tree.map(lambda leaf: leaf[cluster.host_share(len(leaf))], batch)

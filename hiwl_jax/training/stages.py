@@ -22,13 +22,13 @@ from hiwl_jax.straight_through import quantise
 from hiwl_jax.training import losses
 from hiwl_jax.training.batches import Batch, references
 from hiwl_jax.training.config import TrainingConfig
-from hiwl_jax.training.optimiser import make_optimiser
 from hiwl_jax.training.resident import Windows, cut_windows
 from watermark_common.training.cluster import Replicas, averaged
 from watermark_common.training.compiling import jit_for_one_run
 
 Metrics = dict[str, jax.Array]
 _IMAGES_PER_LPIPS_PATCH = 8
+_FILTER_RATE = 0.2
 _DECODER_PARTS = "decoder", "front", "wide_front", "head"
 _NEVER_FADED = "message", "hinge"
 
@@ -47,6 +47,25 @@ class Constants(NamedTuple):
     pixels: Any = None  # Of a `Resident` data set.
 
 
+def _optimiser(config: TrainingConfig) -> optax.GradientTransformation:
+    rate: optax.ScalarOrSchedule = config.learning_rate
+    if config.schedule == "cosine":
+        rate = optax.warmup_cosine_decay_schedule(0.0, config.learning_rate, config.steps // 50, config.steps)
+    elif config.schedule == "trapezoid":
+        corners, heights = config.steps * jnp.array([0, 0.02, 0.65, 1]), config.learning_rate * jnp.array([0, 1, 1, 0])
+        rate = functools.partial(jnp.interp, xp=corners, fp=heights)
+
+    # The tiled decoder's linear filters have small taps, which a full step would swamp.
+    def is_filter(params: Params) -> Params:
+        return jax.tree.map_with_path(lambda path, _: path[-1].key in ("filters", "gathering", "predicting"), params)
+
+    return optax.chain(
+        optax.clip_by_global_norm(1.0),
+        optax.adamw(rate, b2=0.99, weight_decay=config.weight_decay),
+        optax.masked(optax.scale(_FILTER_RATE), is_filter),
+    )
+
+
 def _dtype(config: TrainingConfig) -> DTypeLike:
     return jnp.bfloat16 if config.bfloat16 else jnp.float32
 
@@ -60,7 +79,7 @@ def initial_state(network: Network, config: TrainingConfig) -> State:
     network_key, discriminator_key = jax.random.split(jax.random.key(config.seed))
     params = network.initial_params(network_key)
     discriminator_params = _discriminator(config).init(discriminator_key, jnp.zeros((1, 8, 8, 3)))
-    return State(params, discriminator_params, *map(make_optimiser(config).init, (params, discriminator_params)))
+    return State(params, discriminator_params, *map(_optimiser(config).init, (params, discriminator_params)))
 
 
 def _rectify(image: jax.Array, transform: jax.Array, jitter: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -147,7 +166,7 @@ def train_step(
     """Updates the encoder and decoder against the discriminator, then the discriminator on the images they marked."""
 
     def update(params: Params, gradients: Params, optimiser: optax.OptState) -> tuple[Params, optax.OptState]:
-        updates, optimiser = make_optimiser(config).update(averaged(gradients, axis), optimiser, params)
+        updates, optimiser = _optimiser(config).update(averaged(gradients, axis), optimiser, params)
         return optax.apply_updates(params, updates), optimiser
 
     gradients, (metrics, covers, marked) = jax.grad(_network_loss, has_aux=True)(
