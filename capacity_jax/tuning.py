@@ -184,7 +184,7 @@ class Tuning(Iterator[Classifier]):
     def __next__(self) -> Classifier:
         return next(self._steps)[1]
 
-    def can_join(self, other: "Tuning") -> bool:
+    def can_join(self, other: Tuning) -> bool:
         """Whether the two have yet to start, and differ only in their data, rates and the values in their goals."""
 
         def form(each: Tuning) -> Any:

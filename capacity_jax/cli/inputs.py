@@ -29,7 +29,7 @@ def has_code(options: argparse.Namespace) -> bool:
     return bool(options.model)
 
 
-def open_data(source: str, options: argparse.Namespace, model: "Classifier", key: Key | None = None) -> "Data":
+def open_data(source: str, options: argparse.Namespace, model: Classifier, key: Key | None = None) -> Data:
     """A key remembers the size of square pictures. Grey ones get three channels if the model cannot take one."""
     shape = key.site.input_shape if key else ()
     size = options.image_size or (shape[0] if shape[:1] == shape[1:2] != () else None)

@@ -118,7 +118,7 @@ def _rewritten(program: Any) -> Any:
         return call.replace(invars=equation.invars, outvars=equation.outvars)
 
     equations = [rewrite(each) for each in program.eqns]
-    if all(map(operator.is_, equations, program.eqns)):
+    if all(map(operator.is_, equations, program.eqns, strict=False)):
         return program  # JAX then reuses what it has worked out for this very object.
     return program.replace(jaxpr=program.jaxpr.replace(eqns=equations))
 

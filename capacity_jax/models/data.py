@@ -188,7 +188,7 @@ def _from_arrays(path: Path) -> Data:
     try:
         with np.load(path) as arrays:
             inputs, labels = arrays["inputs"], arrays.get("labels")
-    except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile):
+    except KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile:
         raise ValueError(f"{path} is not a folder, nor an .npz file of `inputs` and perhaps `labels`.") from None
     return Data(inputs, labels)
 

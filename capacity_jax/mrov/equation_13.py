@@ -77,7 +77,7 @@ def solve_equation_13(
         """Odds that no shift reaches get the smallest shift that comes nearest."""
         return np.interp(odds, table, sizes).clip(sizes[table == table[0]].max(), sizes[table == table[-1]].min())
 
-    return np.array(list(map(solve, wanted, tables)), np.float32).T, directions
+    return np.array(list(map(solve, wanted, tables, strict=False)), np.float32).T, directions
 
 
 def fit_literal_generator(

@@ -67,7 +67,7 @@ class Key:
     sigma: float
     rounds: int
     class_names: tuple[str, ...] = ()
-    generator: "KeyGenerator | None" = None
+    generator: KeyGenerator | None = None
     clean: Path | Tensors | None = None
 
     def __repr__(self) -> str:
@@ -127,7 +127,7 @@ class Key:
         return clean_copy.checked(self.clean, self.site.layer_shapes, self.clean_model, progress)
 
     @functools.cached_property
-    def scheme(self) -> "Scheme":
+    def scheme(self) -> Scheme:
         from capacity_jax.schemes import SCHEMES, spread
 
         if self.is_spread:
@@ -136,7 +136,7 @@ class Key:
             raise ValueError(f"The key's scheme is {self.scheme_name!r}; import it, or give --scheme module:Class.")
         return SCHEMES[self.scheme_name].derive(self.secret, self.site)
 
-    def noise(self, kind: Rounds) -> "Noise | None":
+    def noise(self, kind: Rounds) -> Noise | None:
         """The noise of a vote of this kind."""
         from capacity_jax.mrov.voting import WeightNoise
 
@@ -146,7 +146,7 @@ class Key:
             raise ValueError("This key has no generator of key noise; it must be fitted when the key is made.")
         return {"none": None, "weights": WeightNoise(self.sigma), "keys": self.generator}[kind]
 
-    def vote_seed(self, suspect: "Classifier | None" = None) -> int:
+    def vote_seed(self, suspect: Classifier | None = None) -> int:
         """Draws a vote's rounds: a hash of the secret, the claim, and the `suspect`'s kernels if the verifier has them.
 
         Any verifier gets the same, and no claimant can choose it. Even a thief with the key cannot fit weights to the
@@ -187,7 +187,7 @@ class Key:
             )
             whole = key.commitment == record["commitment"] and len(key.secret) == KEY_BYTES
             whole = whole and key.site.adds_up(key.scheme_name)
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             whole = False
         if not whole:
             raise ValueError(f"The key {path} is damaged or was edited; restore it from a backup.")
@@ -195,15 +195,15 @@ class Key:
         return key
 
 
-def _generator(fields: dict[str, Any]) -> "KeyGenerator":
+def _generator(fields: dict[str, Any]) -> KeyGenerator:
     from capacity_jax.mrov.generator import KeyGenerator
 
     return KeyGenerator(**fields)
 
 
 def keygen(
-    model: "Classifier | str | os.PathLike[str]",
-    data: "Data | None" = None,
+    model: Classifier | str | os.PathLike[str],
+    data: Data | None = None,
     identity: str | bytes = "",
     scheme: str | None = None,
     *,

@@ -49,7 +49,7 @@ def write(path: Path, record: dict[str, Any]) -> None:
 def read(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes()) if path.stat().st_size < _MOST_BYTES else None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         record = None
     if not isinstance(record, dict) or record.get("format") != _FORMAT:
         raise ValueError(f"{path} is not a model key; expected a {_FORMAT} file from `capacity keygen`.")

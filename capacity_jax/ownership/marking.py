@@ -34,13 +34,13 @@ def _read_back(key: Key, cleans: list[Tensor], marked: Tensors) -> Verdict:
 
 
 def embed(
-    model: "Classifier",
+    model: Classifier,
     key: Key,
-    data: "Data | None" = None,
+    data: Data | None = None,
     settings: EmbedSettings | None = None,
     *,
     progress: bool = False,
-) -> "Classifier":
+) -> Classifier:
     """Returns `model` with the key's message in it. Raises ValueError for a weak mark or a damaged model.
 
     The paper's schemes minimise L_0 + λ L_WM (Eq. 2). The spread scheme adds its coins, with no training.

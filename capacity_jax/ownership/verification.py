@@ -51,13 +51,13 @@ def _verify_spread(key: Key, suspect: Any, significance: float, progress: bool) 
 
 def verify(
     key: Key,
-    suspect: "Classifier | Callable[[np.ndarray], Any] | str | os.PathLike[str]",
+    suspect: Classifier | Callable[[np.ndarray], Any] | str | os.PathLike[str],
     commitment: str,
     *,
     identity: str | bytes | None = None,
-    clean: "Classifier | str | os.PathLike[str] | None" = None,
+    clean: Classifier | str | os.PathLike[str] | None = None,
     vote: Rounds = "none",
-    align_to: "Classifier | None" = None,
+    align_to: Classifier | None = None,
     significance: float = SIGNIFICANCE,
     progress: bool = False,
 ) -> Verdict:

@@ -19,7 +19,7 @@ from capacity_jax.models.data import Data
 from capacity_jax.sites import Site, bits_per_unit, count_units
 from watermark_common.batching import in_batches
 
-SCHEMES: dict[str, type["Scheme"]] = {}
+SCHEMES: dict[str, type[Scheme]] = {}
 UNANSWERED = -1
 
 

@@ -45,7 +45,7 @@ class Correlation:
     sums: np.ndarray
     power: float = 0.0
 
-    def add(self, other: "Correlation") -> None:
+    def add(self, other: Correlation) -> None:
         self.sums, self.power = self.sums + other.sums, self.power + other.power
 
     def z(self, mark: Mark) -> float:

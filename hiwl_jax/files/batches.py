@@ -48,7 +48,7 @@ def _payload(job: Job) -> Payload:
     return job.payload
 
 
-def outcome_of(marked: "MarkedFile | video.MarkedClip", strength: float) -> Outcome:
+def outcome_of(marked: MarkedFile | video.MarkedClip, strength: float) -> Outcome:
     raised = (f"strength raised to {marked.strength:g}",) if marked.strength != strength else ()
     return Outcome("marked", (*marked.notes, *raised), marked.serials)
 

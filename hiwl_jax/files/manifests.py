@@ -17,7 +17,7 @@ def is_manifest(path: Path) -> bool:
     """Whether `path` is a table whose first row gives a file a payload."""
     try:
         return path.is_file() and bool({"text", "id"} & next(read_table(path, _REQUIRED, _OPTIONAL))[1].keys())
-    except (ValueError, StopIteration):
+    except ValueError, StopIteration:
         return False
 
 

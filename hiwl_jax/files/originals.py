@@ -95,10 +95,10 @@ def _load(cache: Path | None) -> _Entries:
         with zipfile.ZipFile(cache) as archive:
             pages = np.frombuffer(archive.read("pages"), _PAGE)
             features = np.frombuffer(archive.read("features"), FEATURE)
-    except (OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error):
+    except OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error:
         return entries
-    for page, end in zip(pages, np.cumsum(pages["count"]), strict=True):
-        stamp, serial, fingerprint, is_clip, count = page.item()
+    rows: list[Any] = pages.tolist()
+    for (stamp, serial, fingerprint, is_clip, count), end in zip(rows, np.cumsum(pages["count"]), strict=True):
         entries.setdefault(stamp, []).append((serial, fingerprint, is_clip, features[end - count : end]))
     return entries
 

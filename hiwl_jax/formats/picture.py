@@ -85,7 +85,7 @@ class Frame(NamedTuple):
                 rgb[rows] = band if self.mode == "RGB" else to_rgb(Frame(band, self.mode).to_pillow())
         return rgb
 
-    def unpadded(self) -> "Frame":
+    def unpadded(self) -> Frame:
         """The frame without its padding channel, if it has one."""
         return self._replace(pixels=self.pixels[..., :3], mode="RGB") if self.mode == "RGBX" else self
 

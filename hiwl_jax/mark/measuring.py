@@ -38,7 +38,7 @@ class Finding(NamedTuple):
         """Whether the message promises a bond that is not there."""
         return self.bond is not None and not self.bond.holds
 
-    def repeats(self, earlier: "Finding") -> bool:
+    def repeats(self, earlier: Finding) -> bool:
         """Whether this is more of the same mark. A page may show one copy twice."""
         apart = self.in_page and earlier.in_page and coordinates.overlap(self.extent, earlier.extent) == 0
         return self.message == earlier.message and not apart and (self.copied or not earlier.copied)

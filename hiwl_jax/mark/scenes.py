@@ -53,7 +53,7 @@ class Scene(Search):
         """Whether it is nearly all solid colour, as a chart is. That repeats on every lattice, and holds no mark."""
         return varied_share(self.image) < _LEAST_VARIED_SHARE
 
-    def and_as_thumbnail(self) -> list["Scene"]:
+    def and_as_thumbnail(self) -> list[Scene]:
         """A small picture gets few tiles when it is marked, but a thumbnail keeps all those of its original."""
         shrinkage = math.sqrt(self.image[..., 0].size / LEAST_TILED_AREA)
         if not _SMALLEST_SHRINKAGE < shrinkage < 1:

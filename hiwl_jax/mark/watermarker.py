@@ -199,7 +199,7 @@ class Watermarker:
         drop_extras: bool = False,
         overwrite: bool = False,
         progress: bool = False,
-    ) -> "video.MarkedClip":
+    ) -> video.MarkedClip:
         """As `embed_file`, from one clip's file to another, in memory that does not grow with its length.
 
         Args:
@@ -345,7 +345,7 @@ class Watermarker:
         serials: Sequence[bytes] | None = None,
         originals: int = 1,
         significance: float = SIGNIFICANCE,
-    ) -> "Iterator[video.Pairing]":
+    ) -> Iterator[video.Pairing]:
         """As `trace` against a clip, for a suspect's frames. It pairs each with the original's frame that it shows."""
         self._check_tracing(serials, 1, originals, significance)
         clip = video.Clip(video.as_clip(original) or file_bytes(original))

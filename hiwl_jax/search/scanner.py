@@ -47,7 +47,7 @@ def _tiled_front(
     bound = network.bind(params)
     evidence = bound.front(patch[None] / 255, visible[None, ..., None] / 255)
     folded = (jnp.roll(fold(part, network.config.tile_size // 2), origin, (2, 1)) for part in evidence)
-    return bound.head.gather(evidence.weighted)[0], Evidence(*map(jnp.add, total, folded))
+    return bound.head.gather(evidence.weighted)[0], Evidence(*map(jnp.add, total, folded, strict=False))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -153,7 +153,7 @@ class Scanner:
         return template.fit(scan.evidence, scan.placement).scores[: template.bits]
 
     @property
-    def thorough(self) -> "Scanner":
+    def thorough(self) -> Scanner:
         """The scanner for a second look at a likely mark."""
         return self
 
@@ -217,5 +217,5 @@ class SpectralScanner(Scanner):
         return np.r_[np.ones((1, 3), np.float32), self._params["params"]["appearance"]["colours"]]
 
     @property
-    def thorough(self) -> "SpectralScanner":
+    def thorough(self) -> SpectralScanner:
         return SpectralScanner(self._network, self._params, wide=self.config.wide_width > 0)

@@ -32,7 +32,7 @@ class Eye(NamedTuple):
     masking: jax.Array  # (4,): logs of the sensitivity on flat ground, the texture that halves it, and two shapes.
 
     @classmethod
-    def fitted(cls) -> "Eye":
+    def fitted(cls) -> Eye:
         return cls(**{name: jnp.array(value) for name, value in json.loads(FITTED.read_text()).items()})
 
 

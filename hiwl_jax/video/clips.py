@@ -145,7 +145,7 @@ class Clip:
 def _until_damage(packets: Iterator[av.Packet]) -> Iterator[av.Packet | None]:
     try:
         yield from packets
-    except (av.InvalidDataError, av.EOFError):
+    except av.InvalidDataError, av.EOFError:
         yield None  # The decoder still holds a few frames.
 
 

@@ -38,7 +38,7 @@ def _can_copy(clip: Clip, stream: Stream) -> bool:
         with av.open(io.BytesIO(), "w", CONTAINERS[clip.kind].muxer, {"strict": "experimental"}) as output:
             output.add_stream_from_template(stream, opaque=True)
             output.start_encoding()
-    except (av.FFmpegError, ValueError):
+    except av.FFmpegError, ValueError:
         return False
     return True
 

@@ -109,7 +109,7 @@ def test_a_suspect_is_verified_by_weights_and_labels_and_attacked(shell, resnet)
         if "triggers to" in output:
             header, *rows = Path("asked/labels.csv").read_text().splitlines()
             labels = load_model("marked", resnet.apply).predict(np.load("asked/triggers.npy"))
-            Path("asked/labels.csv").write_text("\n".join([header, *map("{}{}".format, rows, labels)]))
+            Path("asked/labels.csv").write_text("\n".join([header, *map("{}{}".format, rows, labels, strict=False)]))
     assert "decodes exactly" in output
     assert "exact" in next(shell(block("docs/capacity.md", "capacity plan")))
     quickly = "--attacks quantisation"

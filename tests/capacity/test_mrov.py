@@ -111,7 +111,7 @@ def test_a_remote_suspect_votes_as_a_local_one(owned, innocent, tmp_path):
     assert export_triggers(key, tmp_path / "asked", "keys") == 21 * 43
     header, *rows = (tmp_path / "asked/labels.csv").read_text().split()
     labels = innocent.predict(np.load(tmp_path / "asked/triggers.npy"))
-    (tmp_path / "labels.csv").write_text("\n".join([header, *map("{}{}".format, rows, labels)]))
+    (tmp_path / "labels.csv").write_text("\n".join([header, *map("{}{}".format, rows, labels, strict=False)]))
     asked, filled = (
         verify(key, each, key.commitment, vote="keys") for each in (innocent.predict, tmp_path / "labels.csv")
     )

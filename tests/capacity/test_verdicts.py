@@ -44,7 +44,9 @@ def save(folder, tree):
 def label_file(key, labels, folder):
     export_triggers(key, folder / "asked")
     header, *rows = (folder / "asked/labels.csv").read_text().split()
-    (path := folder / "labels.csv").write_text("\n".join([header, *map("{}{}".format, rows, labels)]), "utf-8")
+    (path := folder / "labels.csv").write_text(
+        "\n".join([header, *map("{}{}".format, rows, labels, strict=False)]), "utf-8"
+    )
     return path
 
 

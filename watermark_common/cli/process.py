@@ -42,7 +42,7 @@ def cache_folder() -> Path | None:
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hiwl-jax")
         folder.mkdir(0o700, parents=True, exist_ok=True)
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         return None
     return folder if os.access(folder, os.W_OK) else None
 

@@ -66,7 +66,7 @@ def _write_then_name(path: Path, mode: int, fill: Callable[[int], None]) -> bool
     """On Linux a file can be written before it has a name, so that even a killed process leaves nothing behind."""
     try:
         descriptor = os.open(path.parent, os.O_TMPFILE | os.O_RDWR, mode)
-    except (AttributeError, OSError):
+    except AttributeError, OSError:
         return False
     try:
         fill(descriptor)

@@ -56,7 +56,7 @@ def read_table(
             if set(required) <= set(names) and len(names) > 1 and max(map(names.count, columns)) == 1:
                 yield from _rows(path, rows, names, columns)
                 return
-    except (UnicodeDecodeError, csv.Error):
+    except UnicodeDecodeError, csv.Error:
         raise ValueError(f'{path} is not a UTF-8 table; save it as "CSV UTF-8".') from None
     raise ValueError(f"{path} needs a header row that names the columns {', '.join(columns)}, none of them twice.")
 
@@ -100,4 +100,4 @@ def markdown(header: Sequence[Any], rows: Iterable[Sequence[Any]], labels: int =
     """A Markdown table whose first `labels` columns are text, and the rest numbers."""
     lines = [list(map(str, line)) for line in (header, ["---"] * labels + ["---:"] * (len(header) - labels), *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths, strict=False))} |" for line in lines)

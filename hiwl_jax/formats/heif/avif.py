@@ -74,7 +74,7 @@ def _cropped(file: Container, frame: Frame) -> Frame:
     """The part of the frame that the file says to show. It gives the part's size, and its offset from the centre."""
     for box in file.properties(file.primary, b"clap"):
         numbers = struct.unpack(">4IiIiI", file.body(box))
-        width, height, across, down = map(Fraction, numbers[::2], numbers[1::2])
+        width, height, across, down = map(Fraction, numbers[::2], numbers[1::2], strict=False)
         left, top = across + (frame.pixels.shape[1] - width) / 2, down + (frame.pixels.shape[0] - height) / 2
         if min(left, top) >= 0 and (part := frame.pixels[int(top) :, int(left) :][: int(height), : int(width)]).size:
             return frame._replace(pixels=np.ascontiguousarray(part))

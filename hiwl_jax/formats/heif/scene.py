@@ -65,7 +65,7 @@ def _margins(whole: int, left: int, offset: Fraction) -> tuple[int, int]:
 def _crop(body: bytes, size: tuple[int, int]) -> list[tuple[int, int]]:
     """The rows and columns that a crop takes from each side. It states what is left, and that part's offset."""
     numbers = struct.unpack(">4IiIiI", body)
-    width, height, across, down = map(Fraction, numbers[::2], numbers[1::2])
+    width, height, across, down = map(Fraction, numbers[::2], numbers[1::2], strict=False)
     return [_margins(size[0], round(height), down), _margins(size[1], round(width), across)]
 
 

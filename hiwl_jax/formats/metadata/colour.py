@@ -33,7 +33,7 @@ class CodePoints(NamedTuple):
     primaries: int
     transfer: int
 
-    def calibration(self) -> "Calibration | None":
+    def calibration(self) -> Calibration | None:
         """The same space in plain numbers. None if a profile cannot say it, as with HDR."""
         if self.primaries in _CHROMATICITIES and self.transfer in _GAMMAS:
             return Calibration(_CHROMATICITIES[self.primaries], _GAMMAS[self.transfer])

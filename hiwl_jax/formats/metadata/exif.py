@@ -25,7 +25,7 @@ def clean(block: bytes, picture: Picture) -> bytes:
             for start, size in strips:
                 np.frombuffer(cleaned, np.uint8)[start : start + size] = 0
                 picture.note(PREVIEW_REMOVED)
-    except (struct.error, DamagedTags):  # A broken directory leads no viewer to a thumbnail either.
+    except struct.error, DamagedTags:  # A broken directory leads no viewer to a thumbnail either.
         pass
     return bytes(cleaned)
 
@@ -43,7 +43,7 @@ def from_tags(tags: Tags) -> bytes:
 def _readable_tags(block: bytes) -> Tags:
     try:
         return to_tags(block)
-    except (struct.error, DamagedTags):
+    except struct.error, DamagedTags:
         return Tags("<")
 
 

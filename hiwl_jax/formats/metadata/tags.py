@@ -27,7 +27,7 @@ class Entry(NamedTuple):
     """A tag's type and its bytes, or the directory that it points to. `position` is where the bytes lay."""
 
     kind: int
-    value: "bytes | memoryview | Tags"
+    value: bytes | memoryview | Tags
     position: int = 0
 
 
@@ -53,7 +53,7 @@ class Tags(dict[int, Entry]):
     def put(self, tag: int, kind: int, *numbers: int) -> None:
         self[tag] = Entry(kind, np.array(numbers, self.order + _UNSIGNED[kind]).tobytes())
 
-    def without(self, unwanted: set[int]) -> "Tags":
+    def without(self, unwanted: set[int]) -> Tags:
         kept = Tags(self.order)
         kept.update({tag: entry for tag, entry in self.items() if tag not in unwanted})
         return kept

@@ -121,8 +121,8 @@ def _coded_still(frame: Frame) -> bytes:
     png, pixels = imagecodecs.PNG, np.ascontiguousarray(frame.pixels[..., 0] if frame.mode == "L" else frame.pixels)
     repeats = (frame.pixels[1::_ROW_STEP] == frame.pixels[:-1:_ROW_STEP]).all(-1)
     if repeats.sum() > _FLAT_SHARE * repeats.size:
-        return imagecodecs.png_encode(pixels, 6, filter=png.FILTER.PAETH)
-    return imagecodecs.png_encode(pixels, 1, strategy=png.STRATEGY.RLE, filter=png.FILTER.SUB)
+        return bytes(imagecodecs.png_encode(pixels, 6, filter=png.FILTER.PAETH))
+    return bytes(imagecodecs.png_encode(pixels, 1, strategy=png.STRATEGY.RLE, filter=png.FILTER.SUB))
 
 
 def encode(picture: Picture) -> bytes:

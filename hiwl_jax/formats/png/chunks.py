@@ -92,7 +92,7 @@ class _Cleaner:
                 text = self.inflate(text[2:].split(b"\0", 2)[2]) if text[0] else text[2:].split(b"\0", 2)[2]
             elif kind == b"zTXt":
                 text = self.inflate(text[1:])
-        except (zlib.error, IndexError):  # No viewer can read it either.
+        except zlib.error, IndexError:  # No viewer can read it either.
             picture.native_details.append("a damaged text chunk")
             return pack(kind, body)
         cleaned = text

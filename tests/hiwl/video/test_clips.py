@@ -27,7 +27,7 @@ def test_a_copy_keeps_its_sound_timing_and_metadata(clip, marked_clip):
 def test_the_mark_is_faint_and_moves_with_the_scene(marker, pan, encoded, decoded):
     original = encoded(pan, "matroska", "ffv1")
     before, after = np.array(decoded(original)), np.array(decoded(marker.embed(original, "x", verify=False)))
-    assert min(map(peak_signal_noise_ratio, before, after)) >= 45
+    assert min(map(peak_signal_noise_ratio, before, after, strict=False)) >= 45
     residual = (after - before.astype(float)).mean(-1)
 
     def likeness(move):
