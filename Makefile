@@ -27,8 +27,7 @@ benchmark: $(VENV)/.installed
 	$(BIN)/python benchmarks/hiwl_128.py
 	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/commands.py
-	$(BIN)/python benchmarks/tracing.py
-	$(BIN)/python benchmarks/spread.py
+	$(BIN)/python benchmarks/spread.py --gigabytes=1
 
 # It installs nothing, so that it runs where there is no network: in the virtual environment, or else in $(PYTHON).
 accelerator-check:
