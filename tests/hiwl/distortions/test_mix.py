@@ -7,6 +7,8 @@ from hiwl_jax.distortions import CATALOGUE, TABLE_1, distort, draw, parse_mix
 from hiwl_jax.distortions.mix import slice_sizes
 from hiwl_jax.distortions.spatial import warp
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 
 def apply(text, images):
     mix = parse_mix(text)

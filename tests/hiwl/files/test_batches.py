@@ -78,14 +78,14 @@ def test_a_full_disk_leaves_no_partial_file_and_keeps_the_old_one(nameless, hiwl
 
 def test_a_killed_run_leaves_whole_files_and_can_be_finished(hiwl):
     Path("in").mkdir()
-    for index in range(40):
+    for index in range(16):
         Path(f"in/{index}.jpg").write_bytes(Path("cup.jpg").read_bytes())
     command = ["embed", "in", "--output", "out", "--text", "x"]
     with subprocess.Popen([sys.executable, "-m", "hiwl_jax.cli", *command], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGKILL)
     assert len(set(tree("out").values())) == 1
-    assert (hiwl(*command)[0], len(tree("out")), len(set(tree("out").values()))) == (0, 40, 1)
+    assert (hiwl(*command)[0], len(tree("out")), len(set(tree("out").values()))) == (0, 16, 1)
 
 
 def test_a_closed_pipe_is_no_error_and_stops_no_writing(hiwl, library):

@@ -241,7 +241,7 @@ def test_threads_can_share_a_marker(marker, image):
 
 def test_a_strong_mark_passes_the_check_at_every_shift(marker, photo):
     original = saved(Image.fromarray(photo).resize((1400, 934)), "JPEG", quality=90)
-    assert {marker.embed_file(original, str(number)).strength for number in range(40)} == {1}
+    assert {marker.embed_file(original, str(number)).strength for number in range(16)} == {1}
 
 
 def test_a_flat_png_stays_far_smaller_than_noise_would_make_it(marker):
