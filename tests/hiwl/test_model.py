@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import simplejpeg
 
 import hiwl_jax
 from hiwl_jax.networks import build_network
@@ -110,6 +111,14 @@ def test_the_shipped_model_is_small_and_is_its_presets(model):
     assert model.config == dataclasses.replace(PRESETS["hiwl-128-finish"].network, psnr=39.9)
 
 
-@pytest.mark.parametrize("name", ["hiwl-128", "photo", "photo-1"])
+@pytest.mark.parametrize("name", ["hiwl-128", "hiwl-deep", "photo", "photo-1"])
 def test_a_shipped_model_passes_the_checks_of_any_checkpoint(name):
     assert hiwl_jax.load(Path(hiwl_jax.__file__).parent / "weights" / name).config == hiwl_jax.load(name).config
+
+
+def test_the_shipped_deep_model_is_its_presets_and_survives_jpeg(crops, bits):
+    deep = hiwl_jax.load("hiwl-deep")
+    assert deep.config == PRESETS["hiwl-deep"].network
+    marked = hiwl_jax.add_residual(crops, deep.residual(bits))
+    shared = np.stack([simplejpeg.decode_jpeg(simplejpeg.encode_jpeg(each, 50)) for each in marked])
+    assert np.mean(deep.decode(shared) == bits) > 0.9
