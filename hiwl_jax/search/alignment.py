@@ -103,7 +103,10 @@ class Template:
 
     def _log_ratio(self, scores: np.ndarray) -> np.ndarray:
         """A score is Gaussian about plus or minus an amplitude, so a bit adds a log cosh, and a pilot itself."""
-        return np.log(np.cosh(np.clip(scores[..., : self.bits], -80, 80))).sum(-1) + scores[..., self.bits :].sum(-1)
+        bits: np.ndarray = scores[..., : self.bits].clip(-80, 80)
+        evidence: np.ndarray = np.cosh(bits)
+        of_bits, of_pilots = np.log(evidence).sum(-1), scores[..., self.bits :].sum(-1)
+        return of_bits + of_pilots
 
     def fit(self, evidence: np.ndarray, placement: np.ndarray) -> Fit:
         """How well the mark fits exactly at `placement`."""

@@ -78,7 +78,8 @@ def _query(suspect: np.ndarray, box: coordinates.Box, area: int) -> _Query:
 
 def _differing_bits(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """As `distance`, for codes of two words, where it is several times quicker."""
-    return np.bitwise_count(first[..., 0] ^ second[..., 0]) + np.bitwise_count(first[..., 1] ^ second[..., 1])
+    low, high = (first[..., word] ^ second[..., word] for word in range(2))
+    return np.bitwise_count(low) + np.bitwise_count(high)
 
 
 def _weights(bits: np.ndarray) -> np.ndarray:
