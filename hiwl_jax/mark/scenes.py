@@ -25,7 +25,7 @@ _INSETS = Pass(1.55, 2, 3), Pass(1.55, 2, 3, _WINDOW), Pass(2.4, 2, 3, _WINDOW)
 LARGEST_ZOOM = 2.4
 _LARGEST_ENLARGEMENT = 1.35  # An inset that needs more is too small to read.
 _LEAST_SCORE, _LEAST_SCORE_OF_KNOWN_SHAPE = 6.5, 3.6
-_LEAST_VARIED_SHARE = 0.12
+_LEAST_VARIED_SHARE = 0.03
 _SHARP_SCORE = 16.0
 _SMALLEST_SHRINKAGE = 0.4
 _STRAIGHTENED_AREA = 37 * TILE**2
@@ -47,11 +47,6 @@ class Scene(Search):
     ) -> None:
         super().__init__(scanner, image, needed_scale(image.shape[0], image.shape[1], zoom=1) / shrinkage)
         self.to_picture, self.in_page, self.shrinkage = to_picture, in_page, shrinkage
-
-    @functools.cached_property
-    def is_plain(self) -> bool:
-        """Whether it is nearly all solid colour, as a chart is. That repeats on every lattice, and holds no mark."""
-        return varied_share(self.image) < _LEAST_VARIED_SHARE
 
     def and_as_thumbnail(self) -> list[Scene]:
         """A small picture gets few tiles when it is marked, but a thumbnail keeps all those of its original."""
@@ -105,7 +100,9 @@ class Scenes:
             Scene(self._scanner, self._image[top:bottom, left:right], coordinates.translation(left, top), in_page=True)
             for left, top, right, bottom in picture_regions(self._image)
         )
-        return [each for scene in scenes if not scene.is_plain for each in scene.and_as_thumbnail()]
+        # A box of solid colour, such as a chart's bar, repeats on every lattice and holds no mark.
+        varied = (scene for scene in scenes if varied_share(scene.image) >= _LEAST_VARIED_SHARE)
+        return [each for scene in varied for each in scene.and_as_thumbnail()]
 
     @functools.cached_property
     def _straightened(self) -> list[Scene]:
@@ -121,8 +118,6 @@ class Scenes:
         return [Prospect(scene, proposals(scene)) for scene in (self._whole, *self._thumbnail)]
 
     def turned_or_cropped(self, layout: Layout) -> list[Prospect]:
-        if self._whole.is_plain:
-            return []
         whole = Prospect(self._whole, self._whole.likely(layout, _UNCROPPED, _CROPPED, _CROPPED_HARD))
         return [whole, *(Prospect(scene, scene.likely(layout, _UNCROPPED)) for scene in self._thumbnail)]
 

@@ -148,3 +148,12 @@ def test_a_marker_works_after_a_fork_or_says_at_once_why_not(model):
     before_use, after_use = result.stdout.splitlines()
     assert before_use == "child"
     assert "spawn" in after_use
+
+
+@pytest.mark.filterwarnings("ignore:.*not bound")
+def test_a_small_logo_on_transparency_is_not_marked_twice(marker, photo):
+    down, across = np.indices((768, 768)) - 384
+    alpha = np.uint8(255) * (np.hypot(down, across) < 140)
+    marked = marker.embed(np.dstack([Image.fromarray(photo).resize((768, 768)), alpha]), "first")
+    with pytest.raises(hiwl_jax.AlreadyMarkedError):
+        marker.embed(marked, "second")
