@@ -36,6 +36,6 @@ def opened(path: Path, target_format: str | None = None) -> Iterator[bytes]:
         yield data
 
 
-def opened_unless_clip(path: Path, target_format: str | None = None) -> contextlib.AbstractContextManager[bytes | Path]:
+def opened_unless_clip(path: Path) -> contextlib.AbstractContextManager[bytes | Path]:
     """As `opened`, but a clip stays on the disk, and is given by its path."""
-    return contextlib.nullcontext(path) if video.as_clip(path) else opened(path, target_format)
+    return contextlib.nullcontext(path) if video.as_clip(path) else opened(path)

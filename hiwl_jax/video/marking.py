@@ -48,15 +48,15 @@ def marked_bit_rate(survey: Survey) -> float:
 
 def refuse_marked_clip(models: Models, key: bytes, clip: Clip, keyframes: list[Frame] | None = None) -> None:
     """Raises AlreadyMarkedError if a few keyframes carry a mark under the key, or the first seconds together do."""
-    refuse_marked(models, key, keyframes or _keyframes(clip))
+    refuse_marked(models, key, keyframes or _checked_frames(clip, keyframes=True))
     layout, opening = models.writer(key)[0], [each.image for each in itertools.islice(samples(clip), _FRAMES_POOLED)]
     opening = [each for each in opening if each.shape == opening[0].shape]
     if message := Pool(layout, expected_sides(layout, *opening[0].shape[:2])[0]).decode_with(opening):
         raise AlreadyMarkedError(message.payload)
 
 
-def _keyframes(clip: Clip) -> list[Frame]:
-    return [Frame(each.image, "RGB") for each in spread(clip, _KEYFRAMES_CHECKED, keyframes=True)]
+def _checked_frames(clip: Clip, keyframes: bool) -> list[Frame]:
+    return [Frame(each.image, "RGB") for each in spread(clip, _KEYFRAMES_CHECKED, keyframes)]
 
 
 def mark_clip(
@@ -81,14 +81,16 @@ def mark_clip(
     notes = check_extras(extras_of(clip), drop_extras)
     if not (survey := clip.survey()).is_whole:
         raise Refusal(DAMAGED)
-    keyframes = _keyframes(clip)
+    keyframes = _checked_frames(clip, keyframes=True)
     if verify:
         refuse_marked_clip(models, key, clip, keyframes)
     serial = serial_of_clip(key, survey)
-    covers = (Cover(layout, painter, each, serial) for each in keyframes)
+
+    def can_bond(frames: list[Frame]) -> bool:
+        return any(Cover(layout, painter, each, serial).can_bond for each in frames)
+
     # A clip that fades in may have one keyframe, and that a plain one.
-    later = functools.cache(lambda: [Frame(each.image, "RGB") for each in spread(clip, _KEYFRAMES_CHECKED)])
-    bound = any(each.can_bond for each in covers) or any(Cover(layout, painter, x, serial).can_bond for x in later())
+    bound = can_bond(keyframes) or can_bond(_checked_frames(clip, keyframes=False))
 
     def marked(message: Message, strength: float, frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
         counted = tqdm(frames, total=survey.frames, unit="frame", leave=False, disable=not progress or None)
