@@ -68,6 +68,7 @@ def load_lpips_params() -> Params:
         for index, layer in enumerate(layers)
     }
     path = importlib.metadata.distribution("lpips").locate_file("lpips/weights/v0.1/vgg.pth")
-    heads = torch.load(str(path), map_location="cpu", weights_only=True)
+    # The file predates the format that `weights_only` reads. It is as trusted as the pinned package that installs it.
+    heads = torch.load(str(path), map_location="cpu", weights_only=False)
     params |= {f"head_{block}": heads[f"lin{block}.model.1.weight"].numpy().ravel() for block in range(len(_BLOCKS))}
     return jax.device_put({"params": params})

@@ -23,9 +23,10 @@ def torch_weights(name):
     return {key: torch.tensor(value) for key, value in download_weights(name).items()}
 
 
-def test_lpips_matches_the_authors_package(crops, marked):
+def test_lpips_matches_the_authors_package(crops, marked, monkeypatch):
     import lpips
 
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # Its own weights are in PyTorch's oldest format.
     original = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False)
     vgg = torch_weights("timm/vgg16.tv_in1k")
     original.net.load_state_dict({key: vgg[f"features.{key.split('.', 1)[1]}"] for key in original.net.state_dict()})
