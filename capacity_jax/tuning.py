@@ -129,8 +129,8 @@ def step(objective: Objective, state: State, batch: Batch, rate: float) -> tuple
             return kept, state.priorities
         picking, noising = jax.random.split(jax.random.key(batch.seed))
         units = goal.pick_units(state.priorities, len(batch.inputs) // 2, picking)
-        marked, leads = goal.loss(student, units, noising)
-        shortfalls = jnp.clip(jnp.nan_to_num(goal.margin - leads) + 1, 0, 1)
+        marked, unit_margins = goal.loss(student, units, noising)
+        shortfalls = jnp.clip(jnp.nan_to_num(goal.margin - unit_margins) + 1, 0, 1)
         return kept + marked, state.priorities.at[units].set(_RESTING_PRIORITY + shortfalls)
 
     gradients, priorities = jax.grad(loss, has_aux=True)(state.trained)

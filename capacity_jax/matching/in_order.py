@@ -44,11 +44,11 @@ class _Comparer:
         ours = self._stack(cleans)
         known = np.abs(ours)
         for suspect, signs in zip(suspects, self._stack(suspects), strict=True):
-            lead, count = ours @ signs, known @ np.abs(signs)
-            passing = lead > np.maximum(_LEAST_AGREEMENT * count, _LEAST_DEVIATIONS * np.sqrt(count))
+            agreement, count = ours @ signs, known @ np.abs(signs)
+            passing = agreement > np.maximum(_LEAST_AGREEMENT * count, _LEAST_DEVIATIONS * np.sqrt(count))
             # Averaged weights in the clean model, which have coins of their own, agree nearly as well as the best.
-            for at in np.flatnonzero(passing & (lead >= 0.8 * lead.max())):
-                yield cleans[at], suspect, lead[at] > _CLOSE_AGREEMENT * count[at]
+            for at in np.flatnonzero(passing & (agreement >= 0.8 * agreement.max())):
+                yield cleans[at], suspect, agreement[at] > _CLOSE_AGREEMENT * count[at]
 
 
 def _by_shape(blocks: list[Block]) -> dict[Shape, list[Block]]:

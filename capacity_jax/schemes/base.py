@@ -150,6 +150,22 @@ class Scheme(struct.PyTreeNode):
         return jax.nn.logsumexp(spread, -2, where=ones) - jax.nn.logsumexp(spread, -2, where=~ones)
 
 
+class WeightScheme(Scheme):
+    """A scheme whose units are bits that it reads from the weights, all at once and without running the model."""
+
+    def loss(self, logits: Any, answers: Any) -> jax.Array:
+        """Summed over the bits, as in Uchida's and STDM's papers."""
+        return super().loss(logits, answers) * len(answers)
+
+    @property
+    def shift_shape(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def units_per_batch(self) -> int:
+        return self.units
+
+
 @jax.jit
 def _logits(scheme: Scheme, model: Classifier, units: jax.Array) -> jax.Array:
     return scheme.logits(model, units)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from capacity_jax.models.classifier import Classifier
-from capacity_jax.schemes.base import Request, Scheme, binary_logits
+from capacity_jax.schemes.base import Request, WeightScheme, binary_logits
 from capacity_jax.sites import Layer, Site
 from watermark_common.keys import derive_normal
 
@@ -29,7 +29,7 @@ def _widest_layers(request: Request) -> list[str]:
     return names[: np.searchsorted(room, request.site.length) + 1]
 
 
-class ProjectionScheme(Scheme):
+class ProjectionScheme(WeightScheme):
     """`probes` holds a matrix X for each layer, scaled so that the clean model's projections are about N(0, 1)."""
 
     steps = 200
@@ -106,15 +106,3 @@ class ProjectionScheme(Scheme):
 
     def noisy_logits(self, model: Classifier, units: jax.Array, noise: float, rng: jax.Array) -> jax.Array:
         return self.logits(model, units, self.noise_shift(noise, rng)[units])
-
-    def loss(self, logits: jax.Array, answers: jax.Array) -> jax.Array:
-        """Summed over the bits, as in both original papers."""
-        return super().loss(logits, answers) * len(answers)
-
-    @property
-    def shift_shape(self) -> tuple[int, ...]:
-        return ()
-
-    @property
-    def units_per_batch(self) -> int:
-        return self.units

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from capacity_jax.models.classifier import Classifier
-from capacity_jax.schemes.base import Request, Scheme, binary_logits
+from capacity_jax.schemes.base import Request, WeightScheme, binary_logits
 from capacity_jax.sites import SPREAD
 from capacity_jax.spread.clean import strengths
 from capacity_jax.spread.coins import Mark, scales
@@ -30,7 +30,7 @@ def _pattern(mark: Mark, tensor: Tensor) -> dict[str, np.ndarray]:
     return dict(zip(("clean", "bit", "change", "probe"), map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
 
-class Spread(Scheme):
+class Spread(WeightScheme):
     """`probes` holds a pattern for each layer, and `gains` bring each bit of an untouched mark to one logit."""
 
     name = SPREAD
@@ -66,15 +66,3 @@ class Spread(Scheme):
         for (name, shape), each in zip(self.layers, self.probes, strict=True):
             kernels[name] += (each["change"] * needed[np.asarray(each["bit"])] / _MARKED_LOGIT).reshape(shape)
         return model.with_leaves(kernels)
-
-    def loss(self, logits: jax.Array, answers: jax.Array) -> jax.Array:
-        """Summed over the bits, as for the other schemes that read weights."""
-        return super().loss(logits, answers) * len(answers)
-
-    @property
-    def shift_shape(self) -> tuple[int, ...]:
-        return ()
-
-    @property
-    def units_per_batch(self) -> int:
-        return self.units

@@ -30,7 +30,7 @@ _FULL_SIZE, _FULL_SHARE, _FAINTEST = 1 << 20, 1 / 16, 1 / 8
 
 def progress_bar(total: int, description: str, shown: bool) -> tqdm:
     """A bar that counts weights, and appears only for a job that takes a while."""
-    return tqdm(desc=description, total=total, unit=" weights", unit_scale=True, delay=2, disable=not shown)
+    return tqdm(desc=description, total=total, unit=" weights", unit_scale=True, delay=2, disable=not shown or None)
 
 
 def over_bands[Result](

@@ -147,9 +147,9 @@ class Index:
             return
         votes, failures = self._votes(query), 0
         order = np.argsort(-votes.max(1))[:_MOST_CHECKED].tolist()
-        if lead := votes[order[0]].max() / (votes[order[:_MOST_FAILURES][-1]].max() + 1):
+        if vote_ratio := votes[order[0]].max() / (votes[order[:_MOST_FAILURES][-1]].max() + 1):
             yield Lookalike(
-                order[0], float(lead), False, query.corners
+                order[0], float(vote_ratio), False, query.corners
             )  # Too few features to check may still be right.
         for number in order:
             if lookalike := self._placed(number, query, int(votes[number].argmax())):
