@@ -22,7 +22,7 @@ def main(paths: list[str]) -> None:
     print("clip, seconds, size, transcode in seconds; over that: embed, verify=False; over the length: read_all, read")
     for path in map(Path, paths):
         clip = Clip(path)
-        plain = once(transcode, clip, io.BytesIO(), iter, marked_bit_rate(clip.survey()))
+        plain = once(transcode, clip, io.BytesIO(), iter, marked_bit_rate(clip.summarise_packets()))
         marking = once(marker.embed_clip, path, file := io.BytesIO(), "benchmark")
         unverified = once(functools.partial(marker.embed_clip, verify=False), path, io.BytesIO(), "benchmark")
         readings = (once(read, file.getvalue()) / 1e3 / clip.seconds for read in (marker.read_all, marker.read))

@@ -72,7 +72,7 @@ def _mark_clip(marker: Watermarker, job: Job, strength: float, overwrite: bool, 
     with _CLIP_TURN:
         if not overwrite and video.as_clip(job.target):
             reading, (serial,) = marker.read(job.target), marker.serials(job.source)
-            frames = {video.Clip(each).survey().frames for each in (job.source, job.target)}
+            frames = {video.Clip(each).summarise_packets().frames for each in (job.source, job.target)}
             if (reading.payload, reading.serial, len(frames)) == (job.payload, serial, 1):
                 return Outcome("left as it was", ("it already carries this payload",), (serial,))
         options |= {"overwrite": overwrite, "progress": True}

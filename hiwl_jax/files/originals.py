@@ -129,7 +129,7 @@ def _can_be_marked(height: int, width: int) -> bool:
 def _described(key: bytes, path: Path) -> list[_Entry]:
     """Decodes a file in full, as a serial needs. Only with every serial known can two that are equal be noticed."""
     if video.as_clip(path):
-        serial = video.serial_of_clip(key, (clip := video.Clip(path)).survey())
+        serial = video.serial_of_clip(key, (clip := video.Clip(path)).summarise_packets())
         frames = video.samples(clip, _CLIP_STEP, progress=True) if _can_be_marked(clip.height, clip.width) else ()
         return [_entry(serial, each.image, True) for each in frames]
     with opened(path) as data:

@@ -289,7 +289,7 @@ class Watermarker:
     def serials(self, original: Readable) -> list[bytes]:
         """The serial that marking gives each page of an original: a keyed hash of its pixels, whatever its metadata."""
         if source := video.as_clip(original):
-            return [video.serial_of_clip(self._key, video.Clip(source).survey())]
+            return [video.serial_of_clip(self._key, video.Clip(source).summarise_packets())]
         return [serial_of(self._key, frame) for frame in pages_of(original)]
 
     def trace(

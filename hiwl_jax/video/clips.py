@@ -20,7 +20,7 @@ _USUAL_RATE = 25
 _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
 
 
-class Survey(NamedTuple):
+class PacketSummary(NamedTuple):
     """What a pass over a clip's packets tells, without decoding them."""
 
     digest: bytes  # The SHA-256 of the video's packets.
@@ -104,7 +104,7 @@ class Clip:
             videos[0].cctx.thread_type = "AUTO"
             yield container, videos[0]
 
-    def survey(self) -> Survey:
+    def summarise_packets(self) -> PacketSummary:
         digest, size, packets, first, last, is_whole = hashlib.sha256(), 0, 0, np.inf, -np.inf, True
         with self.opened() as (container, video):
             end = 0.0
@@ -120,7 +120,7 @@ class Clip:
         if not packets:
             raise Refusal("It holds no frames.")
         is_whole = is_whole and end > 0.98 * self.seconds - 2 / self.rate - 0.2
-        return Survey(digest.digest(), size, packets, max(last - first, 0) + 1 / self.rate, is_whole)
+        return PacketSummary(digest.digest(), size, packets, max(last - first, 0) + 1 / self.rate, is_whole)
 
     def frames(self, keyframes: bool = False, progress: bool = False) -> Iterator[tuple[float, av.VideoFrame]]:
         """Each frame that can be decoded, with its seconds from the start. Damage is passed over, as a player would."""

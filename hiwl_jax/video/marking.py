@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 import av
+import numpy as np
 from tqdm import tqdm
 
 from hiwl_jax.formats.errors import Refusal
@@ -16,7 +17,7 @@ from hiwl_jax.mark.layout import check_size
 from hiwl_jax.mark.models import Models
 from hiwl_jax.mark.payload import SERIAL_BYTES, Message, Payload, check_payload
 from hiwl_jax.mark.verifying import AlreadyMarkedError, refuse_marked, rising_strengths
-from hiwl_jax.video.clips import Clip, Survey
+from hiwl_jax.video.clips import Clip, PacketSummary
 from hiwl_jax.video.embedding import mark_frames
 from hiwl_jax.video.pooling import Pool, expected_sides
 from hiwl_jax.video.reading import read_clip
@@ -37,22 +38,23 @@ class MarkedClip(NamedTuple):
     serials: tuple[bytes]  # The keyed hash of the original's video that the mark carries.
 
 
-def serial_of_clip(key: bytes, survey: Survey) -> bytes:
+def serial_of_clip(key: bytes, packets: PacketSummary) -> bytes:
     """A keyed hash of a clip's coded video, which names the original whatever its metadata and sound."""
-    return derive(key, "hiwl-2 clip serial", SERIAL_BYTES, survey.digest)
+    return derive(key, "hiwl-2 clip serial", SERIAL_BYTES, packets.digest)
 
 
-def marked_bit_rate(survey: Survey) -> float:
-    return _GROWTH * 8 * survey.size / survey.seconds
+def marked_bit_rate(packets: PacketSummary) -> float:
+    return _GROWTH * 8 * packets.size / packets.seconds
 
 
 def refuse_marked_clip(models: Models, key: bytes, clip: Clip, keyframes: list[Frame] | None = None) -> None:
-    """Raises AlreadyMarkedError if a few keyframes carry a mark under the key, or the first seconds together do."""
+    """Raises AlreadyMarkedError if a few keyframes carry a mark under the key, or any few seconds together do."""
     refuse_marked(models, key, keyframes or _checked_frames(clip, keyframes=True))
-    layout, opening = models.writer(key)[0], [each.image for each in itertools.islice(samples(clip), _FRAMES_POOLED)]
-    opening = [each for each in opening if each.shape == opening[0].shape]
-    if message := Pool(layout, expected_sides(layout, *opening[0].shape[:2])[0]).decode_with(opening):
-        raise AlreadyMarkedError(message.payload)
+    layout, _ = models.writer(key)
+    for shape, alike in itertools.groupby((each.image for each in samples(clip)), np.shape):
+        for window in itertools.batched(alike, _FRAMES_POOLED, strict=False):
+            if message := Pool(layout, expected_sides(layout, *shape[:2])[0]).decode_with(list(window)):
+                raise AlreadyMarkedError(message.payload)
 
 
 def _checked_frames(clip: Clip, keyframes: bool) -> list[Frame]:
@@ -79,12 +81,12 @@ def mark_clip(
     if layout.format == 1:
         raise Refusal("This model writes format 1, which cannot mark a clip; mark with the shipped model.")
     notes = check_extras(extras_of(clip), drop_extras)
-    if not (survey := clip.survey()).is_whole:
+    if not (packets := clip.summarise_packets()).is_whole:
         raise Refusal(DAMAGED)
     keyframes = _checked_frames(clip, keyframes=True)
     if verify:
         refuse_marked_clip(models, key, clip, keyframes)
-    serial = serial_of_clip(key, survey)
+    serial = serial_of_clip(key, packets)
 
     def can_bond(frames: list[Frame]) -> bool:
         return any(Cover(layout, painter, each, serial).can_bond for each in frames)
@@ -93,7 +95,7 @@ def mark_clip(
     bound = can_bond(keyframes) or can_bond(_checked_frames(clip, keyframes=False))
 
     def marked(message: Message, strength: float, frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
-        counted = tqdm(frames, total=survey.frames, unit="frame", leave=False, disable=not progress or None)
+        counted = tqdm(frames, total=packets.frames, unit="frame", leave=False, disable=not progress or None)
         return mark_frames(layout, painter, counted, message, strength)
 
     # The last try has no bond, in case it is the bond that fails.
@@ -102,7 +104,7 @@ def mark_clip(
         file.seek(0)
         file.truncate()
         message = Message(payload, serial, binds)
-        transcode(clip, file, functools.partial(marked, message, each), marked_bit_rate(survey))
+        transcode(clip, file, functools.partial(marked, message, each), marked_bit_rate(packets))
         if not verify or any(x.payload == payload for x in read_clip(Clip(file), [models.readers(key)], first=True)):
             return MarkedClip(each, notes, binds, (serial,))
     raise Refusal(f"The mark did not read back, even at strength {each:g}. Use a copy at a higher bit rate.")

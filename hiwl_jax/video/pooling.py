@@ -25,7 +25,7 @@ _SWEPT_ZOOMS = 0.8, 1.17, 1.71  # With the scales about each, from black bars to
 _ROUGH_SCALES, _FINE_SCALES = 1.02 ** np.arange(-9, 10), 1.004 ** np.arange(-3, 4)
 
 
-class Glimpse(NamedTuple):
+class ScannedFrame(NamedTuple):
     """A frame's evidence at the scale of one lattice, and that lattice's placement in it."""
 
     scene: Scene
@@ -36,14 +36,14 @@ class Glimpse(NamedTuple):
         return self.scene.view(1).evidence
 
 
-def glimpse(layout: Layout, image: np.ndarray, sides: np.ndarray) -> Glimpse:
+def scan_frame(layout: Layout, image: np.ndarray, sides: np.ndarray) -> ScannedFrame:
     """Scans a uint8 RGB frame for tiles with these `sides`, which are columns (x, y) in its pixels."""
     shrinkage = math.sqrt(abs(np.linalg.det(sides))) / tile_period(*image.shape[:2])
     scene = Scene(layout.scanner.thorough, image, np.eye(3), shrinkage=shrinkage)
-    return Glimpse(scene, coordinates.homogeneous(np.linalg.inv(scene.view(1).to_image)[:2, :2] @ sides / CELLS))
+    return ScannedFrame(scene, coordinates.homogeneous(np.linalg.inv(scene.view(1).to_image)[:2, :2] @ sides / CELLS))
 
 
-def locate(layout: Layout, seen: Glimpse, message: Message) -> tuple[float, Attempt]:
+def locate(layout: Layout, seen: ScannedFrame, message: Message) -> tuple[float, Attempt]:
     """How strongly a known message shows in a frame, in standard deviations of chance, and where it lies."""
     signs = layout.signs(message)
     fit = layout.template.known_alignment(seen.evidence, seen.placement, signs)
@@ -68,15 +68,15 @@ def expected_sides(layout: Layout, height: int, width: int) -> list[np.ndarray]:
 def swept_sides(layout: Layout, image: np.ndarray) -> np.ndarray:
     """The upright lattice that the carriers fit best, at any scale. A cropped frame has too few tiles to show it."""
 
-    def best(seen: Glimpse, sides: np.ndarray, scales: np.ndarray) -> tuple[float, np.ndarray]:
+    def best(seen: ScannedFrame, sides: np.ndarray, scales: np.ndarray) -> tuple[float, np.ndarray]:
         placements = (seen.placement @ np.diag([scale, scale, 1]) for scale in scales)
         fits = [next(layout.template.alignments(seen.evidence, each)) for each in placements]
         index = np.argmax([fit.likelihood + fit.clarity for fit in fits])
         return fits[index].likelihood + fits[index].clarity, scales[index] * sides
 
     views = (zoom * _marked_sides(layout, *image.shape[:2]) for zoom in _SWEPT_ZOOMS)
-    _, rough = max((best(glimpse(layout, image, each), each, _ROUGH_SCALES) for each in views), key=lambda x: x[0])
-    return best(glimpse(layout, image, rough), rough, _FINE_SCALES)[1]
+    _, rough = max((best(scan_frame(layout, image, each), each, _ROUGH_SCALES) for each in views), key=lambda x: x[0])
+    return best(scan_frame(layout, image, rough), rough, _FINE_SCALES)[1]
 
 
 class Pool:
@@ -91,7 +91,7 @@ class Pool:
         return rectified.reshape(-1, CELLS, rectified.shape[1] // CELLS, CELLS, 3).sum((0, 2))
 
     def _add(self, image: np.ndarray) -> None:
-        seen = glimpse(self.layout, image, self.sides)
+        seen = scan_frame(self.layout, image, self.sides)
         tile = self._folded(seen.evidence, seen.placement)
         if self._tiles:
             own, total = (scipy.fft.rfft2(each, axes=(0, 1)) for each in (tile, np.sum(self._tiles, 0)))

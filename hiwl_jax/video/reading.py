@@ -19,7 +19,7 @@ from hiwl_jax.mark.reader import Layouts, read_marks
 from hiwl_jax.mark.reading import Reading, describe
 from hiwl_jax.mark.scenes import ALL_STAGES, Scenes
 from hiwl_jax.video.clips import Clip
-from hiwl_jax.video.pooling import Pool, expected_sides, glimpse, locate, swept_sides
+from hiwl_jax.video.pooling import Pool, expected_sides, locate, scan_frame, swept_sides
 from hiwl_jax.video.sampling import Sample, samples
 
 _WINDOW = 3.0  # Seconds.
@@ -78,14 +78,14 @@ class _ClipReader:
 
     def _follow(self, trail: _Trail, window: Sequence[Sample]) -> None:
         """Notes the frames that carry a known message, and tests its bond in the best of them until that holds."""
-        sightings = []
+        detections = []
         for sample in window:
-            strength, attempt = locate(trail.layout, glimpse(trail.layout, sample.image, trail.sides), trail.message)
+            strength, attempt = locate(trail.layout, scan_frame(trail.layout, sample.image, trail.sides), trail.message)
             if strength > _PRESENT:
                 trail.times.add(sample.time)
-                sightings.append((strength, sample, attempt))
-        sightings.sort(key=lambda each: -each[0])
-        for _, sample, attempt in sightings[: max(_EAGER_BOND_TESTS - trail.bond_tests, 1)]:
+                detections.append((strength, sample, attempt))
+        detections.sort(key=lambda each: -each[0])
+        for _, sample, attempt in detections[: max(_EAGER_BOND_TESTS - trail.bond_tests, 1)]:
             if not trail.proof:
                 trail.weigh(measure(trail.layout, attempt, trail.message), sample)
 

@@ -63,6 +63,14 @@ def test_a_marked_clip_is_not_marked_again(marker, marked_clip):
         marker.embed(marked_clip, "studio c")
 
 
+def test_a_marked_shot_in_the_middle_of_a_clip_is_not_marked_again(marker, pan, marked_clip, encoded, decoded):
+    # The only keyframes that are checked lie at the start, the middle and the end.
+    plain = [np.full_like(pan[0], 90)] * 100
+    cuts = [frame for level in (20, 200, 60, 240) for frame in [np.full_like(pan[0], level)] * 30]
+    with pytest.raises(hiwl_jax.AlreadyMarkedError, match="studio b"):
+        marker.embed(encoded([*plain, *decoded(marked_clip), *cuts]), "studio c")
+
+
 def test_a_still_is_traced_against_the_clip(marker, clip, marked_clip, decoded):
     still = decoded(marked_clip)[13][40:, 60:]
     assert [each.payload for each in marker.trace(still, clip, ["studio a", "studio b"])] == ["studio b"]
