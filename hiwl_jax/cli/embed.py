@@ -108,10 +108,12 @@ def _as_sentence(options: argparse.Namespace, job: jobs.Job, outcome: Outcome) -
     return f"{job.source} -> {job.target}" + "".join(f" ({note})" for note in (*notes, *outcome.notes))
 
 
-def _plan_all(options: argparse.Namespace, format: str | None) -> tuple[list[jobs.Job], Recorder | None, int]:
-    """The jobs, the keeper of their record if they have one, and the number of files that are not pictures."""
+def _plan_all(
+    options: argparse.Namespace, format: str | None
+) -> tuple[list[jobs.Job], Recorder | None, collections.Counter[str]]:
+    """The jobs, the keeper of their record if they have one, and the counts of files that are passed over."""
     if _uses_streams(options):
-        return [streams.plan(options, _payload(options), format)], None, 0
+        return [streams.plan(options, _payload(options), format)], None, collections.Counter()
     output = None if options.in_place else local_path(options.output)
     found = jobs.find_pictures(options.inputs, skipped=output)
     if options.recipients:
@@ -125,16 +127,18 @@ def embed(options: argparse.Namespace) -> int:
     format = options.format and formats.EXTENSIONS[f".{options.format}"]
     planned, recorder, others = _plan_all(options, format)
     counts = collections.Counter({"marked": 0, "already done": 0, "left as it was": 0, "failed": 0})
+    last_error = None
     for job, outcome, problem in outcomes(_worker(options, format), planned, options.threads):
         counts["failed" if problem else outcome.status] += 1
-        if problem:
+        if problem and (job.source, problem) != last_error:  # A bad picture fails alike for every recipient.
+            last_error = job.source, problem
             say(f"error: {job.source}: {problem}", error=True)
-        elif recorder:
+        if recorder and not problem:
             recorder.add(job, outcome.serials)
         if options.json or not problem:
             line = _as_json(options, job, outcome, problem) if options.json else _as_sentence(options, job, outcome)
             say(line, error=job.target is STREAM)
     if recorder and recorder.path.exists():
         say(f"The record of these copies is {recorder.path}. Keep it, and do not send it.", error=options.json)
-    summarise(counts, others, error=options.json)
+    summarise(counts + others, error=options.json)
     return ERROR if counts["failed"] else 0

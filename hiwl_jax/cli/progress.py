@@ -33,8 +33,7 @@ def outcomes[Item](
             yield item, result, problem
 
 
-def summarise(counts: collections.Counter[str], others: int, error: bool = False) -> None:
-    """Prints how many files ended each way, if there were several. `others` counts those that are not pictures."""
-    if counts.total() + others > 1:
-        counts["not pictures"] += others
+def summarise(counts: collections.Counter[str], error: bool = False) -> None:
+    """Prints how many files ended each way, if there were several."""
+    if counts.total() > 1:
         say(", ".join(f"{count} {name}" for name, count in counts.items() if count) + ".", error=error)

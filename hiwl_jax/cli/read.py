@@ -62,5 +62,5 @@ def read(options: argparse.Namespace) -> int:
             return PIPE_CLOSED
     if options.csv:
         write_table(options.csv, COLUMNS, rows, options.overwrite)
-    summarise(counts, found.others, error=True)
+    summarise(counts + found.others, error=True)
     return ERROR if counts["failed"] else NOT_FOUND if counts["without"] else 0

@@ -1,6 +1,7 @@
 """`-` in place of a file: one picture from standard input, or to standard output."""
 
 import argparse
+import collections
 import contextlib
 import sys
 from pathlib import Path
@@ -31,7 +32,9 @@ def is_piped(inputs: list[Path]) -> bool:
 
 def find_inputs(inputs: list[Path]) -> jobs.Found:
     """As `find_pictures`, where the input may be `-`."""
-    return jobs.Found([jobs.Picture(STREAM, STREAM)], 0) if is_piped(inputs) else jobs.find_pictures(inputs)
+    if is_piped(inputs):
+        return jobs.Found([jobs.Picture(STREAM, STREAM)], collections.Counter())
+    return jobs.find_pictures(inputs)
 
 
 def _standard_input() -> bytes:

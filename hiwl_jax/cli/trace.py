@@ -136,5 +136,5 @@ def trace(options: argparse.Namespace) -> int:
         write_new(
             options.report, report.report_page(sections, archive.count, len(payloads)).encode(), options.overwrite
         )
-    summarise(counts, found.others, error=True)
+    summarise(counts + found.others, error=True)
     return ERROR if counts["failed"] else NOT_FOUND if counts["not traced"] else 0

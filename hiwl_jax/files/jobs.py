@@ -13,6 +13,7 @@ from watermark_common.io.files import local_path, walk
 from watermark_common.io.protection import Inputs, identity
 
 _UNWRITABLE_PICTURE = re.compile(r"\.(jxl|jxr|jp2|j2k|psd|dng|raw|exr|hdr|tga|ico|p[bgp]m|svg|pdf)", re.IGNORECASE)
+_CAMERA_RAW = re.compile(r"\.(3fr|arw|cr[23w]|dng|iiq|nef|nrw|orf|pef|raf|raw|rw[2l]|sr[2fw]|x3f)", re.IGNORECASE)
 _ANY_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{2,3}", re.IGNORECASE)
 
 
@@ -33,10 +34,10 @@ class Job(NamedTuple):
 
 
 class Found(NamedTuple):
-    """The pictures, and the number of other files passed over."""
+    """The pictures, and how many other files were passed over for each reason."""
 
     pictures: list[Picture]
-    others: int
+    others: collections.Counter[str]
 
 
 def _may_be_picture(path: Path, with_clips: bool) -> bool:
@@ -54,20 +55,21 @@ def _may_be_picture(path: Path, with_clips: bool) -> bool:
 def find_pictures(inputs: list[Path], skipped: Path | None = None) -> Found:
     """The pictures that are named, or lie at any depth in a named folder. `skipped` is a folder not to enter.
 
-    A folder's clips count as pictures if PyAV is installed.
+    A folder's clips count as pictures if PyAV is installed. Its raw files do not, though most are TIFF inside.
     """
-    pictures, others, with_clips = [], 0, kinds.is_supported()
+    pictures, others, with_clips = [], collections.Counter[str](), kinds.is_supported()
     for path in dict.fromkeys(inputs):
         if not path.is_dir():
             pictures.append(Picture(path, Path(path.name)))
             continue
         files = list(walk(path, {skipped.resolve()} if skipped else set()))
-        chosen = [Picture(file, file.relative_to(path)) for file in files if _may_be_picture(file, with_clips)]
+        not_raw = [file for file in files if not _CAMERA_RAW.fullmatch(file.suffix)]
+        chosen = [Picture(file, file.relative_to(path)) for file in not_raw if _may_be_picture(file, with_clips)]
         if not chosen:
             clips = "or clips" if with_clips else "or with the video extra, clips"
             raise ValueError(f"{path} holds no pictures; expected {', '.join(formats.FORMATS)} files, {clips}.")
         pictures += chosen
-        others += len(files) - len(chosen)
+        others.update({"left out as raw": len(files) - len(not_raw), "not pictures": len(not_raw) - len(chosen)})
     return Found(pictures, others)
 
 

@@ -21,9 +21,10 @@ _NAMESPACE = uuid.UUID("6f1c0b52-8d0e-4c57-9a43-2be7d5a1c9f4")  # Stored marks d
 _MOST_FILE_BYTES, _HEADER_LINES = 1 << 25, 30
 _NAME = "recipient", "recipient name", "full name", "display name", "name"
 _GIVEN, _FAMILY = ("first name", "given name"), ("last name", "family name", "surname")
+_CLIENT = "client", "client name", "customer", "customer name"
 _ADDRESS = "email", "e-mail", "email address", "e-mail address"
-_HEADINGS = *_NAME, *_GIVEN, *_FAMILY, *_ADDRESS
-_TITLES = *_HEADINGS, "recipients", "names", "emails"
+_HEADINGS = *_NAME, *_GIVEN, *_FAMILY, *_CLIENT, *_ADDRESS
+_TITLES = *_HEADINGS, "recipients", "names", "clients", "customers", "emails"
 _DELIMITER = re.compile(r"[,;\t|]")
 _BULLET = re.compile(r"([-*•]|\d+[.)])\s+")
 _DECORATION = re.compile(r"|```\w*|[-=_*]{3,}")  # Nothing, or a rule or fence around a pasted list.
@@ -54,14 +55,14 @@ def _is_header(line: str) -> bool:
 def _from_table(path: Path) -> Iterator[tuple[int, str]]:
     seen: dict[str, tuple[int, str]] = {}
     for line, row in read_table(path, (), _HEADINGS):
-        whole, given, family, addresses = (
+        whole, given, family, client, addresses = (
             [_tidy(row[column]) for column in columns if row.get(column)]
-            for columns in (_NAME, _GIVEN, _FAMILY, _ADDRESS)
+            for columns in (_NAME, _GIVEN, _FAMILY, _CLIENT, _ADDRESS)
         )
         words = whole[:1] or [*given, *family]
         if whole and bool(given) != bool(family) and (given + family)[0] not in whole[0]:
             words = [*given, whole[0], *family]  # Beside one part of a name, "name" may hold only the other.
-        name, address = " ".join(words or addresses[:1]), " ".join(addresses).casefold()
+        name, address = " ".join(words or client[:1] or addresses[:1]), " ".join(addresses).casefold()
         if (first := seen.setdefault(name, (line, address)))[1] != address:
             raise ValueError(
                 f"{path}, lines {first[0]} and {line}: two recipients are called '{name}', so a leak could not tell "

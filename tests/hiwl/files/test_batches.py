@@ -48,6 +48,16 @@ def test_a_bad_file_is_reported_the_rest_go_on_and_a_second_run_finishes(hiwl, l
     assert (status, error.count("--overwrite"), tree("new/out")) == (2, 3, first)
 
 
+def test_a_cards_raw_files_are_left_out_and_a_bad_file_is_reported_once_for_all_recipients(hiwl):
+    Path("card").mkdir()
+    Image.open("cup.jpg").save("card/IMG_1.NEF", "TIFF")
+    Path("card/IMG_1.JPG").write_text("words")
+    Path("names.txt").write_text("one\ntwo\n")
+    hiwl("keygen", "card.key")
+    status, printed, error = hiwl("embed", "card", "--output", "out", "--recipients", "names.txt", "--key", "card.key")
+    assert (status, printed.splitlines()[-1], error.count("\n")) == (2, "2 failed, 1 left out as raw.", 1)
+
+
 def test_no_output_lands_on_another_output_or_input(hiwl, library):
     Path("in/A.png").write_bytes(Path("cup.jpg").read_bytes())
     _, _, error = hiwl("embed", "in", "--output", "out", "--text", "x", "--format", "webp")

@@ -27,6 +27,8 @@ RECORD = Path("copies/hiwl-record.csv")
         ("a.csv", 'Zoë Lind,,\n"Agency, North",,\n,,\n'),
         ("a.csv", "Spring list;;\n;;\nCity;NAME;E-mail\nOslo;Zoë Lind;z@example.org\nRome;Agency, North;\n"),
         ("a.csv", 'First Name,Last Name,Email\nZoë,Lind,z@example.org\n,"Agency, North",n@example.org\n'),
+        ("a.csv", 'Client,Email\nZoë Lind,z@example.org\n"Agency, North",n@example.org\n'),
+        ("a.txt", "Clients\nZoë Lind\nAgency, North\n"),
         ("a.tsv", "Name\tFirst name\nLind\tZoë\nAgency, North\t\n"),
         ("a.tsv", "Name\tSurname\nZoë\tLind\nAgency, North\t\n"),
     ],
