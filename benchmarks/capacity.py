@@ -4,8 +4,6 @@ pip install torch
 python benchmarks/capacity.py --checkpoint=runs/cifar --data=tfds:cifar10:train --test_data=tfds:cifar10:test
 """
 
-import math
-
 import jax
 import numpy as np
 import torch
@@ -24,7 +22,7 @@ TEST_DATA = flags.DEFINE_string("test_data", "tfds:cifar10:test", "The data that
 FIT = flags.DEFINE_string(
     "fit", None, "Instead, fit G at Q = 10,000 and L = 2,048 for this scheme, and show the memory."
 )
-_STEPS, _RATE = 300, 0.003
+_RATE = 0.003
 
 
 class TorchResNet(nn.Module):
@@ -64,12 +62,12 @@ def _torch_vote(kernel: torch.Tensor, matrix: torch.Tensor, sigma: float) -> tor
     return torch.stack(rounds).sum(0) > 50
 
 
-def _torch_curve(model: Classifier, key: Key, data: Data, test: Data, every_step: bool) -> list[tuple[float, float]]:
-    """Adversarial overwriting with our batch sizes. It measures after each step, or only when we do."""
-    network, scheme, rng, points, due = TorchResNet(model), key.scheme, np.random.default_rng(0), [], 0
+def _torch_curve(model: Classifier, key: Key, data: Data, test: Data, steps: list[int]) -> list[tuple[float, float]]:
+    """Adversarial overwriting with our batch sizes. It measures after these `steps`, and ends at the last."""
+    network, scheme, rng, points = TorchResNet(model), key.scheme, np.random.default_rng(0), []
     triggers, answers = np.array(scheme.probes), torch.tensor(scheme.answers(rng.random(scheme.length) < 0.5))
     optimizer = torch.optim.Adam([each for each in network.parameters() if each.requires_grad], 5e-4)
-    for step in range(_STEPS + 1):
+    for step in range(steps[-1] + 1):
         if step:
             rows, units = rng.integers(len(data) // 10, size=64), rng.integers(scheme.units, size=32)
             loss = nn.functional.cross_entropy(network(data.inputs[rows]), torch.tensor(data.labels[rows]).long())
@@ -78,8 +76,7 @@ def _torch_curve(model: Classifier, key: Key, data: Data, test: Data, every_step
                 loss + 0.1 * nn.functional.cross_entropy(network(triggers[units.tolist()]), answers[units.tolist()])
             ).backward()
             optimizer.step()
-        if every_step or step in (due, _STEPS):
-            due = max(1, math.ceil(1.4 * step))
+        if step in steps:
             with torch.no_grad():
                 labels = torch.cat(
                     [network(batch).argmax(-1) for batch in np.array_split(test.inputs, len(test) // 250)]
@@ -116,16 +113,18 @@ def main() -> None:
     key = capacity_jax.keygen(clean, data, "our team", "content")
     marked = capacity_jax.embed(clean, key, data)
 
+    steps: list[int] = []
+
     def curve() -> None:
         attacks = ["adversarial-overwriting"]
-        capacity_jax.estimate(marked, key, data, test, attacks=attacks, seeds=1, learning_rates=[_RATE])
+        found = capacity_jax.estimate(marked, key, data, test, attacks=attacks, seeds=1, learning_rates=[_RATE])
+        steps[:] = (point.step for point in found.points)
 
     first, ours = milliseconds(curve, repeats=0), milliseconds(curve, repeats=0)
-    print(f"Algorithm 1: ours {ours / 1e3:.1f} s, or {first / 1e3:.1f} s with compiling")
-    print(f"  one pass over the test data takes us {milliseconds(marked.predict, test.inputs) / 1e3:.2f} s")
-    for every_step, when in ((False, "at our steps"), (True, "after every step, as printed")):
-        theirs = milliseconds(_torch_curve, marked, key, data, test, every_step, repeats=0)
-        print(f"  PyTorch, measuring {when}: {theirs / 1e3:.1f} s ({theirs / ours:.2f}x)", flush=True)
+    theirs = milliseconds(_torch_curve, marked, key, data, test, steps, repeats=0)
+    print(f"Algorithm 1, with {steps[-1]} steps and {len(steps)} passes over the test data:")
+    print(f"  PyTorch {theirs / 1e3:.1f} s, ours {ours / 1e3:.1f} s ({theirs / ours:.2f}x)")
+    print(f"  With compiling, ours takes {first / 1e3:.1f} s")
 
 
 if __name__ == "__main__":
