@@ -44,6 +44,10 @@ class Model:
         self.network = build_network(config)
         self._size = config.image_size, config.image_size
 
+    def __repr__(self) -> str:
+        config = self.config
+        return f"Model({config.architecture}, {config.bits} bits in {config.image_size} x {config.image_size})"
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.config, jax.device_get(self.params))
 
@@ -148,8 +152,8 @@ def read_config(name: str | os.PathLike[str]) -> NetworkConfig:
 def load(name: str | os.PathLike[str] = "hiwl-128") -> Model:
     """Opens a shipped model by name, or the latest step in a folder that training or `Model.save` wrote.
 
-    >>> load("hiwl-128").config.bits
-    64
+    >>> load("hiwl-128")
+    Model(tiled, 64 bits in 128 x 128)
     """
     check_usable()
     config = read_config(name)

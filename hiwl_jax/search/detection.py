@@ -21,6 +21,7 @@ _LIKELY = 25.0
 _CLEAR = 12.0
 _SECOND_LOOKS = 6
 _SURE_LOGIT = 3.0
+_QUARTER_TURN = np.array([[0, -1, -1], [1, 0, 0], [0, 0, 1]])  # From a turned mark's cells to the mark's own.
 
 _WORTH_ALIGNING = 0.5  # A share of the best lattice's score.
 _ZOOMS = 0.72, 1.75
@@ -86,27 +87,39 @@ def _merit(detection: Detection, tile_size: int) -> float:
     return detection.likelihood + _log_prior(detection.transform, tile_size) + 200 * max(float(evenness) - 0.76, 0)
 
 
-def _decode_at(scanner: Scanner, image: np.ndarray, candidate: Candidate) -> Detection:
+def _decode_at(scanner: Scanner, image: np.ndarray, candidate: Candidate) -> tuple[Detection, Candidate]:
     refined = refine(scanner.template, candidate)
     scan = rescan(scanner, image, refined)
     likelihood = scanner.template.fit(scan.evidence, scan.placement).likelihood
-    return Detection(scanner.logits(scan, scanner.template), refined.transform, likelihood)
+    return Detection(scanner.logits(scan, scanner.template), refined.transform, likelihood), refined
+
+
+def _averaged_over_turns(scanner: Scanner, image: np.ndarray, detection: Detection, candidate: Candidate) -> Detection:
+    """A doubtful reading, averaged with those of the image's other three quarter turns. The front errs anew in each."""
+    if np.abs(detection.logits).min() > _SURE_LOGIT:
+        return detection
+    readings = [detection.logits]
+    for template in scanner.turned_templates:
+        candidate = candidate._replace(fit=candidate.fit._replace(placement=candidate.fit.placement @ _QUARTER_TURN))
+        readings.append(scanner.logits(rescan(scanner, image, candidate), template))
+    return detection._replace(logits=np.mean(readings, 0))
 
 
 def detect(scanner: Scanner, image: np.ndarray) -> Detection:
     """Reads a uint8 image (H, W, 3), told nothing about how it was edited."""
     template, config = scanner.template, scanner.config
-    detections, candidates = [Detection(np.zeros(config.bits, np.float32), np.eye(3), -np.inf)], []
+    detections, candidates = list[tuple[Detection, Candidate]](), list[Candidate]()
     search, probably_unmoved = Search(scanner, image, config.image_size / max(image.shape[:2])), False
     if native := max(image.shape[:2]) <= _LARGEST_NATIVE_SIZE * config.image_size:
         scan = scanner.scan(image)
         unmoved = template.fit(scan.evidence, scan.placement)
-        detections = [Detection(scanner.logits(scan, template), np.eye(3), unmoved.likelihood)]
         search.add_view(1 / search.factor, view := View(scan.evidence, CELLS_TO_PIXELS))
+        in_place = Detection(scanner.logits(scan, template), np.eye(3), unmoved.likelihood)
+        detections = [(in_place, Candidate(view, unmoved))]
         candidates = [Candidate(view, next(template.alignments(scan.evidence, scan.placement)))]
         probably_unmoved = unmoved.likelihood > max(0.9 * candidates[0].fit.likelihood, _LIKELY)
-        if probably_unmoved and unmoved.clarity > _CLEAR / 3 and np.abs(detections[0].logits).min() > _SURE_LOGIT:
-            return detections[0]
+        if probably_unmoved and unmoved.clarity > _CLEAR / 3 and np.abs(in_place.logits).min() > _SURE_LOGIT:
+            return in_place
 
     # A slight zoom or turn can pass for no edit, but then it is among the first proposals.
     proposals = _proposals(search, native)
@@ -129,4 +142,6 @@ def detect(scanner: Scanner, image: np.ndarray) -> Detection:
             _decode_at(scanner, image, candidate)
             for candidate in sorted(realigned, key=rank, reverse=True)[:_SECOND_LOOKS]
         ]
-    return max(detections, key=lambda detection: _merit(detection, config.tile_size))
+    if not detections:
+        return Detection(np.zeros(config.bits, np.float32), np.eye(3), -np.inf)
+    return _averaged_over_turns(scanner, image, *max(detections, key=lambda pair: _merit(pair[0], config.tile_size)))

@@ -94,6 +94,11 @@ class Scanner:
         return Template(self.carriers, self.config.pilots, _HELPERS)
 
     @functools.cached_property
+    def turned_templates(self) -> list[Template]:
+        """`template` after one, two and three quarter turns anticlockwise."""
+        return [Template(np.rot90(self.carriers, turns, (1, 2)).copy(), self.config.pilots) for turns in (1, 2, 3)]
+
+    @functools.cached_property
     def kernels(self) -> np.ndarray:
         """A small filter (3, 7, 7) for each plane, which gives white noise the carriers' spectrum and power."""
         power = np.sum(np.abs(scipy.fft.fft2(self.carriers, axes=(1, 2))) ** 2, 0)

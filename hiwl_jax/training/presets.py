@@ -75,6 +75,20 @@ PRESETS = {
             discriminator_depth=1,
         ),
     ),
+    # Starts from a `hiwl-128-decoder` run. LPIPS sees whole images, and reshapes the mark too little to upset old ones.
+    "hiwl-128-lpips": Preset(
+        NetworkConfig(pilots=0, psnr=40.9, colour_regression=True),
+        TrainingConfig(
+            seed=3,
+            stage1_steps=0,
+            stage2_steps=500,
+            learning_rate=1.5e-3,
+            ssim_weight=0.0,
+            lpips_weight=1.8,
+            patch_size=128,
+            discriminator_depth=1,
+        ),
+    ),
     "photo": Preset(_PHOTO_NETWORK, _PHOTO_TRAINING),
     # Starts from a `photo` run, and adds the slower front that reads what the quick one cannot.
     "photo-finish": Preset(

@@ -11,6 +11,7 @@ import simplejpeg
 import hiwl_jax
 from hiwl_jax.networks import build_network
 from hiwl_jax.training import PRESETS
+from watermark_common.io.images import read_image
 from watermark_common.training.compiling import jit_for_one_run
 
 SHIPPED = Path(hiwl_jax.__file__).parent / "weights" / "hiwl-128"
@@ -108,7 +109,13 @@ def test_a_damaged_checkpoint_is_explained(tmp_path, damage, message):
 
 def test_the_shipped_model_is_small_and_is_its_presets(model):
     assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 5e6
-    assert model.config == dataclasses.replace(PRESETS["hiwl-128-finish"].network, psnr=39.9)
+    assert model.config == dataclasses.replace(PRESETS["hiwl-128-lpips"].network, psnr=40.65)
+
+
+@pytest.mark.parametrize("edit", [lambda image: image, np.rot90, lambda image: image[20:, 12:]])
+def test_a_mark_from_the_first_releases_weights_still_decodes(model, edit):
+    marked = read_image(Path(__file__).with_name("marked_by_released_hiwl_128.png"))
+    assert np.packbits(model.decode([edit(marked)])[0]).tobytes() == b"released"
 
 
 @pytest.mark.parametrize("name", ["hiwl-128", "hiwl-deep", "photo", "photo-1"])

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from hiwl_jax.search import coordinates
+from hiwl_jax.search import coordinates, detection
 from hiwl_jax.search.lattice import Autocorrelation
 
 
@@ -20,12 +20,12 @@ def random_edit(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_the_search_recovers_a_random_affine_edit_and_the_message(model, marked, bits, seed):
     edit = random_edit(seed)
-    (detection,) = model.locate(cv2.warpAffine(marked[seed], edit[:2], (128, 128))[None])
-    error = np.linalg.inv(detection.transform) @ edit
+    (found,) = model.locate(cv2.warpAffine(marked[seed], edit[:2], (128, 128))[None])
+    error = np.linalg.inv(found.transform) @ edit
     np.testing.assert_allclose(error[:2, :2], np.eye(2), atol=0.02)
     tiles = (error @ [64, 64, 1] - 64)[:2] / model.config.tile_size
     np.testing.assert_allclose(tiles, np.round(tiles), atol=0.02)
-    assert np.sum((detection.logits > 0) != bits) <= 1
+    assert np.sum((found.logits > 0) != bits) <= 1
 
 
 @pytest.mark.parametrize(
@@ -42,10 +42,19 @@ def test_images_of_other_sizes_are_read(model, marked, bits, edit):
     assert np.mean(model.decode([edit(image) for image in marked[:4]]) == bits) > 0.99
 
 
+def test_each_quarter_turn_of_a_doubtful_reading_agrees_with_the_first(model, marked, monkeypatch):
+    edited = cv2.warpAffine(marked[0], random_edit(0)[:2], (128, 128))[None]
+    monkeypatch.setattr(detection, "_SURE_LOGIT", -1)
+    alone = model.logits(edited)
+    monkeypatch.setattr(detection, "_SURE_LOGIT", np.inf)
+    averaged = model.logits(edited)
+    assert 0 < np.linalg.norm(averaged - alone) < 0.2 * np.linalg.norm(alone)
+
+
 def test_unmarked_images_are_far_less_likely(model, crops, marked):
     flat = np.full((2, 128, 128, 3), [[[[0]]], [[[255]]]], np.uint8)
     unmarked = model.locate(np.concatenate([crops, flat]))
-    assert all(np.isfinite(detection.logits).all() for detection in unmarked)
+    assert all(np.isfinite(each.logits).all() for each in unmarked)
     assert 2 * max(each.likelihood for each in unmarked) < min(each.likelihood for each in model.locate(marked))
 
 
