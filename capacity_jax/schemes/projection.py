@@ -81,7 +81,10 @@ class ProjectionScheme(WeightScheme):
         for (name, shape), matrix in zip(self.layers, self.probes, strict=True):
             part = slice(start, start := start + len(matrix))
             rows = np.asarray(matrix, float)[chosen[part]]
-            change = rows.T @ np.linalg.solve(rows @ rows.T, needed[part][chosen[part]])
+            gram: np.ndarray = rows @ rows.T
+            wanted: np.ndarray = needed[part][chosen[part]]
+            multipliers: np.ndarray = np.linalg.solve(gram, wanted)
+            change = rows.T @ multipliers
             kernels[name] += change.reshape(*shape[:-1], 1).astype(np.float32)
         return model.with_leaves(kernels)
 

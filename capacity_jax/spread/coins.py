@@ -52,6 +52,8 @@ def scales(power: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def sum_by_bit(values: np.ndarray, length: int) -> np.ndarray:
     """For each of `length` bits, the sum of a band's flat `values` at the coins that carry it."""
     whole = len(values) - len(values) % length
-    sums = (np.ones(whole // length, np.float32) @ values[:whole].reshape(-1, length)).astype(float)
+    rows: np.ndarray = values[:whole].reshape(-1, length)
+    ones: np.ndarray = np.ones(len(rows), np.float32)
+    sums: np.ndarray = (ones @ rows).astype(float)
     sums[: len(values) - whole] += values[whole:]
     return sums

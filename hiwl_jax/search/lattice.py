@@ -90,7 +90,9 @@ class Autocorrelation:
         bases = bases[(periods >= self.shortest) & (periods <= self.longest) & (anisotropy <= _MOST_ANISOTROPY)]
         if not len(bases):
             return []
-        bases, scores = self._refine(bases[np.argsort(-self._score(bases) - _head_start(bases))[: 3 * count]])
+        rough: np.ndarray = self._score(bases) + _head_start(bases)
+        best: np.ndarray = np.argsort(-rough)[: 3 * count]
+        bases, scores = self._refine(bases[best])
         scores += _head_start(bases)
         found: list[Lattice] = []
         for index in np.argsort(-scores):
