@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,6 +17,15 @@ class MeanOverSeeds(NamedTuple):
 
     mean: float
     interval: tuple[float, float] | None
+
+
+def half_interval(values: Sequence[float]) -> float:
+    """Half the width of Student's 95% interval for the mean of two or more values.
+
+    >>> round(half_interval([1, 2, 3]), 3)
+    2.484
+    """
+    return float(special.stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / math.sqrt(len(values)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +85,7 @@ class Estimate:
         mean = float(np.mean(values))
         if len(values) < 2:
             return MeanOverSeeds(mean, None)
-        reach = float(special.stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / math.sqrt(len(values)))
+        reach = half_interval(values)
         return MeanOverSeeds(mean, (max(mean - reach, 0), min(mean + reach, self.length)))
 
     def _is_broken(self, point: Point) -> bool:

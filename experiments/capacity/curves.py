@@ -16,7 +16,7 @@ _TABULATED_DROPS = 1, 2, 3
 def measure(conditions: dict[str, Condition], study: Study) -> dict[str, Any]:
     """By scheme, length and condition: each repeat's step function, as the corners' drops and capacities."""
     data: dict[str, Any] = {}
-    for cell in study.cells():
+    for cell in filter(study.is_attacked, study.cells()):
         for label, condition in conditions.items():
             drops, capacities = study.estimate(cell, condition).staircase()
             repeats = data.setdefault(cell.scheme, {}).setdefault(cell.length, {}).setdefault(label, [])

@@ -1,11 +1,13 @@
 """Tables 3 and 4, and Figures 6, 8 and 9: Theorem 3's minimal length. Drops here are in points."""
 
 import collections
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from capacity_jax.estimation.capacity import half_interval
 from capacity_jax.estimation.lengths import necessary_length
 from capacity_jax.theory import plan_length
 from experiments.capacity import published
@@ -15,6 +17,8 @@ from watermark_common.io.tables import markdown
 
 _MAX_DROPS = 1, 2, 3
 _CLASSES, _SAMPLES = 10, 100_000
+
+Repeat = dict[str, list[Any]]  # What `measure` keeps of one scheme in one repeat.
 
 
 def measure(conditions: dict[str, Condition], study: Study) -> dict[str, Any]:
@@ -38,11 +42,25 @@ def measure(conditions: dict[str, Condition], study: Study) -> dict[str, Any]:
     return {"identity_bits": settings.identity_bits, "lengths": settings.message_lengths, "conditions": data}
 
 
-def _measured_cell(repeat: dict[str, Any], row: int, data: dict[str, Any]) -> str:
-    if found := repeat["minimal"][row]:
-        return f"{found[0] / data['identity_bits']:.2f} ({found[1]:.2f})"
-    longer_may_do = repeat["fidelity"][-1] < _MAX_DROPS[row]
-    return f"> {data['lengths'][-1] / data['identity_bits']:g}" if longer_may_do else "none"
+def _with_interval(values: Sequence[float], sign: str = "") -> str:
+    mean = f"{np.mean(values):{sign}z.2f}"
+    return f"{mean} ± {half_interval(values):.2f}" if len(values) > 1 else mean
+
+
+def _measured_cell(repeats: list[Repeat], row: int, data: dict[str, Any]) -> str:
+    found = [repeat["minimal"][row] for repeat in repeats]
+    if all(found):
+        lengths, costs = np.transpose(found)
+        return f"{_with_interval(lengths / data['identity_bits'])} ({costs.mean():z.2f})"
+
+    def alone(repeat: Repeat) -> str:
+        if minimal := repeat["minimal"][row]:
+            return f"{minimal[0] / data['identity_bits']:.2f}"
+        longer_may_do = repeat["fidelity"][-1] < _MAX_DROPS[row]
+        return f"> {data['lengths'][-1] / data['identity_bits']:g}" if longer_may_do else "none"
+
+    each = [alone(repeat) for repeat in repeats]
+    return each[0] if len(set(each)) == 1 else "; ".join(each)
 
 
 def _quoted_cell(configuration: str, drop: int, scheme: str) -> str:
@@ -58,10 +76,10 @@ def table(quoted: tuple[str, ...], data: dict[str, Any]) -> str:
     for row, drop in enumerate(_MAX_DROPS):
         rows += [[drop, f"{name} (quoted)", *(_quoted_cell(name, drop, x) for x in schemes)] for name in quoted]
         for label, measured in data["conditions"].items():
-            cells = ("; ".join(_measured_cell(each, row, data) for each in measured[x]) for x in schemes)
-            rows.append([drop, label, *cells])
+            rows.append([drop, label, *(_measured_cell(measured[x], row, data) for x in schemes)])
     caption = (
-        "The minimal length over J, and in brackets its cost F in points, for each repeat. "
+        "The minimal length over J: the mean of the repeats, its 95% interval, and in brackets its cost F in points. "
+        "Where a repeat found no length, each repeat is listed. "
         f"J is {data['identity_bits']} bits here and {published.IDENTITY_BITS} in the paper. "
         "`none` means that marking costs Δ before it protects."
     )
@@ -69,14 +87,32 @@ def table(quoted: tuple[str, ...], data: dict[str, Any]) -> str:
 
 
 def robustness_table(data: dict[str, Any]) -> str:
-    def cell(repeats: list[dict[str, Any]]) -> str:
-        longer = [np.array(data["lengths"]) > data["identity_bits"]] * len(repeats)
-        means = (np.mean([each[name] for each in repeats], where=longer) for name in ("fidelity", "robustness"))
-        return "{:.2f} + {}{:.2f}".format(next(means), "" if np.all([x["broken"] for x in repeats]) else "≥ ", *means)
+    conditions, longer = data["conditions"], np.array(data["lengths"]) > data["identity_bits"]
+    first, *others = conditions
 
-    rows = [[label, *map(cell, measured.values())] for label, measured in data["conditions"].items()]
-    caption = "F(L) + the drop at which the mark breaks, in points: the mean of all repeats and all lengths above J."
-    return f"{caption}\n\n{markdown(['Configuration', *next(iter(data['conditions'].values()))], rows)}"
+    def means(label: str, scheme: str, name: str) -> list[float]:
+        return [float(np.mean(repeat[name], where=longer)) for repeat in conditions[label][scheme]]
+
+    def cost(label: str, scheme: str) -> str:
+        return _with_interval(means(label, scheme, "fidelity"))
+
+    def breaking_drop(label: str, scheme: str) -> str:
+        return "≥ " * (min(means(label, scheme, "broken")) < 1) + _with_interval(means(label, scheme, "robustness"))
+
+    def gain(label: str, scheme: str) -> str:
+        after, before = (np.array(means(each, scheme, "robustness")) for each in (label, first))
+        return _with_interval((after - before).tolist(), "+")
+
+    def section(caption: str, cell: Callable[[str, str], str], labels: Iterable[str]) -> str:
+        rows = [[label, *(cell(label, scheme) for scheme in conditions[first])] for label in labels]
+        return f"{caption}\n\n{markdown(['Configuration', *conditions[first]], rows)}"
+
+    return "\n\n".join([
+        "All are in points, and are means over the lengths above J, with the 95% interval of the repeats.",
+        section("The drop that breaks the mark. After ≥, some mark outlasted the attack.", breaking_drop, conditions),
+        section(f"Its gain over the {first} row, repeat by repeat.", gain, others),
+        section("The cost of marking, F(L).", cost, conditions),
+    ])  # fmt: skip
 
 
 def plot(data: dict[str, Any], figure: Figure) -> None:

@@ -69,12 +69,13 @@ EXTENT = "schemes", "lengths", "repeats", "identity_bits", "length_step"
 
 _CPU = StudySettings(
     lengths="64,128,256",
-    repeats=1,
+    repeats=3,
     identity_bits=64,
     length_step=4,
     network="narrow",
     epochs=20,
-    embedding_steps=0,
+    test_examples=5000,
+    embedding_steps=450,
     attempts=2,
     attack_steps=160,
     learning_rates="0.003,0.01",
@@ -104,6 +105,6 @@ PRESETS = {
         draws=2,
     ),
     "cpu": _CPU,
-    "gpu": dataclasses.replace(_CPU, repeats=3, samples=1000, rounds=100, draws=4),
+    "gpu": dataclasses.replace(_CPU, test_examples=10_000, embedding_steps=0, samples=1000, rounds=100, draws=4),
     "paper": StudySettings(),
 }

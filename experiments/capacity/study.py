@@ -58,17 +58,23 @@ class Study:
     def _attacked_of(self, cell: Cell, attacker: Condition) -> Attacked:
         return Attacked(self._marks(cell), attacker, self._test)
 
+    def is_attacked(self, cell: Cell) -> bool:
+        """A mark with no bits beyond the identity's is broken from the start, so only its cost is measured."""
+        return cell.length > self.settings.identity_bits
+
     def _attack(self, cell: Cell, condition: Condition) -> dict[str, Any]:
         attacked = self._attacked(cell, condition.attacker)
         trial = attacked.read_with(condition.vote)
+        curves = attacked.curves(trial) if self.is_attacked(cell) else [Curve("none", None, None, *trial.measure([]))]
         return {
             "fidelity": paired_drop(self._clean_right, trial.right)[0],
             "unmarked_error_rate": trial.error_rate(self._clean),
-            "curves": [curve.to_json() for curve in attacked.curves(trial)],
+            "curves": [curve.to_json() for curve in curves],
         }
 
     def outcome(self, cell: Cell, condition: Condition) -> dict[str, Any]:
-        return self.ledger.keep(f"{cell}/{condition}", lambda: self._attack(cell, condition))
+        name = f"{cell}/{condition}{'' if self.is_attacked(cell) else '-unattacked'}"
+        return self.ledger.keep(name, lambda: self._attack(cell, condition))
 
     def estimate(self, cell: Cell, condition: Condition) -> Estimate:
         outcome = self.outcome(cell, condition)

@@ -49,6 +49,8 @@ def test_each_committed_table_is_drawn_from_the_cpu_presets_json(tmp_path):
     committed = ROOT / "results/capacity"
     folder = shutil.copytree(committed, tmp_path / "capacity")
     for name, experiment in EXPERIMENTS.items():
-        assert json.loads((folder / f"{name}.json").read_text())["settings"] == dataclasses.asdict(PRESETS["cpu"])
+        settings = json.loads((folder / f"{name}.json").read_text())["settings"]
+        repeats = 1 if name in ("figure_5", "figure_11") else 3
+        assert settings == dataclasses.asdict(PRESETS["cpu"]) | {"repeats": repeats}
         if not experiment.plot:
             assert draw_result(folder, name, experiment) == (committed / f"{name}.md").read_text("utf-8")
