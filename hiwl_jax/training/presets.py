@@ -13,6 +13,8 @@ class Preset(NamedTuple):
     training: TrainingConfig
 
 
+_FINAL_128_NETWORK = NetworkConfig(pilots=0, psnr=40.9, colour_regression=True)
+
 # A mark uses some of these bits as pilots. They are trained as bits because a key mixes all the carriers.
 _PHOTO_NETWORK = NetworkConfig(
     architecture="spectral", bits=464, pilots=0, tile_size=64, width=16, depth=1, filters=4, views=4
@@ -63,7 +65,7 @@ PRESETS = {
     ),
     # Starts from a `hiwl-128-finish` run. The mark keeps its shape, and a better decoder lets it be fainter.
     "hiwl-128-decoder": Preset(
-        NetworkConfig(pilots=0, psnr=40.9, colour_regression=True),
+        _FINAL_128_NETWORK,
         TrainingConfig(
             seed=2,
             stage1_steps=0,
@@ -77,7 +79,7 @@ PRESETS = {
     ),
     # Starts from a `hiwl-128-decoder` run. LPIPS sees whole images, and reshapes the mark too little to upset old ones.
     "hiwl-128-lpips": Preset(
-        NetworkConfig(pilots=0, psnr=40.9, colour_regression=True),
+        _FINAL_128_NETWORK,
         TrainingConfig(
             seed=3,
             stage1_steps=0,

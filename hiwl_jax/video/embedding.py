@@ -57,9 +57,8 @@ def _emphasis(cover: Cover, message: Message, trial: np.ndarray) -> np.ndarray:
     """More for the carriers that a trial residual leaves weak. With few tiles, the cover and the bond upset some."""
     layout, marked = cover.layout, cv2.add(cover.small, trial * _TRIAL_LEVELS / (trial.std() + 1e-9), dtype=cv2.CV_8U)
     evidence = layout.scanner.thorough.scan(marked).evidence
-    agreement = layout.template.fit(evidence, coordinates.PIXELS_TO_CELLS @ cover.to_small).scores * layout.signs(
-        message
-    )
+    fit = layout.template.fit(evidence, coordinates.PIXELS_TO_CELLS @ cover.to_small)
+    agreement = fit.scores * layout.signs(message)
     emphasis = np.maximum(1 + _FEEDBACK * (1 - agreement / max(agreement.mean(), agreement.std(), 1e-30)), 0)
     return emphasis / np.sqrt(np.mean(emphasis**2))
 
