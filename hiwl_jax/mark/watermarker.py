@@ -208,7 +208,8 @@ class Watermarker:
             progress: Show a progress bar, if there is a terminal.
         """
         source = video.as_clip(clip) or file_bytes(clip)  # What is no clip gets its cause from one of the two.
-        options = {"verify": verify, "drop_extras": drop_extras, "progress": progress}
+        guard = self._clip_guard if verify else None
+        options: dict[str, Any] = {"guard": guard, "drop_extras": drop_extras, "progress": progress}
         original, results = video.Clip(source), []
 
         def fill(file: BinaryIO) -> None:
@@ -223,6 +224,10 @@ class Watermarker:
             fill(output)
         return results[-1]._replace(notes=results[-1].notes + (() if results[-1].bound else (self._why_unbound(),)))
 
+    @functools.cached_property
+    def _clip_guard(self) -> video.Guard:
+        return video.Guard(self._models, self._key)
+
     def _why_unbound(self) -> str:
         cause = "the model writes format 1" if self._models.format == 1 else "the picture has too little structure"
         return f"{cause}: {UNBOUND}"
@@ -231,7 +236,7 @@ class Watermarker:
         """This marker's payload in a file that was not edited since. Quicker than `read` when there is none."""
         if source := video.as_clip(data):
             try:
-                video.refuse_marked_clip(self._models, self._key, video.Clip(source))
+                self._clip_guard.refuse_marked(video.Clip(source))
             except AlreadyMarkedError as error:
                 return error.payload
             return None

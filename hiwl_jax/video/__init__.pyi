@@ -1,9 +1,9 @@
 from .clips import Clip as Clip
+from .guard import Guard as Guard
 from .kinds import as_clip as as_clip
 from .kinds import check_name as check_name
 from .marking import MarkedClip as MarkedClip
 from .marking import mark_clip as mark_clip
-from .marking import refuse_marked_clip as refuse_marked_clip
 from .marking import serial_of_clip as serial_of_clip
 from .reading import read_clip as read_clip
 from .sampling import samples as samples

@@ -1,12 +1,10 @@
 """Marking a clip with its checks: nothing lost, no earlier mark under the key, and a result that reads back."""
 
 import functools
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 import av
-import numpy as np
 from tqdm import tqdm
 
 from hiwl_jax.formats.errors import Refusal
@@ -16,17 +14,15 @@ from hiwl_jax.mark.inputs import check_extras, check_strength
 from hiwl_jax.mark.layout import check_size
 from hiwl_jax.mark.models import Models
 from hiwl_jax.mark.payload import SERIAL_BYTES, Message, Payload, check_payload
-from hiwl_jax.mark.verifying import AlreadyMarkedError, refuse_marked, rising_strengths
+from hiwl_jax.mark.verifying import rising_strengths
 from hiwl_jax.video.clips import Clip, PacketSummary
 from hiwl_jax.video.embedding import mark_frames
-from hiwl_jax.video.pooling import Pool, expected_sides
+from hiwl_jax.video.guard import Guard, checked_frames
 from hiwl_jax.video.reading import read_clip
-from hiwl_jax.video.sampling import samples, spread
 from hiwl_jax.video.transcoding import DAMAGED, extras_of, transcode
 from watermark_common.keys import derive
 
 _GROWTH = 1.12  # In bit rate. It pays for the mark, and leaves the encoder room to overshoot.
-_KEYFRAMES_CHECKED, _FRAMES_POOLED = 3, 6
 
 
 class MarkedClip(NamedTuple):
@@ -47,20 +43,6 @@ def marked_bit_rate(packets: PacketSummary) -> float:
     return _GROWTH * 8 * packets.size / packets.seconds
 
 
-def refuse_marked_clip(models: Models, key: bytes, clip: Clip, keyframes: list[Frame] | None = None) -> None:
-    """Raises AlreadyMarkedError if a few keyframes carry a mark under the key, or any few seconds together do."""
-    refuse_marked(models, key, keyframes or _checked_frames(clip, keyframes=True))
-    layout, _ = models.writer(key)
-    for shape, alike in itertools.groupby((each.image for each in samples(clip)), np.shape):
-        for window in itertools.batched(alike, _FRAMES_POOLED, strict=False):
-            if message := Pool(layout, expected_sides(layout, *shape[:2])[0]).decode_with(list(window)):
-                raise AlreadyMarkedError(message.payload)
-
-
-def _checked_frames(clip: Clip, keyframes: bool) -> list[Frame]:
-    return [Frame(each.image, "RGB") for each in spread(clip, _KEYFRAMES_CHECKED, keyframes)]
-
-
 def mark_clip(
     models: Models,
     key: bytes,
@@ -69,11 +51,14 @@ def mark_clip(
     payload: Payload,
     strength: float = 1.0,
     *,
-    verify: bool = True,
+    guard: Guard | None,
     drop_extras: bool = False,
     progress: bool = False,
 ) -> MarkedClip:
-    """Writes a marked copy to a `file` that can also be read, more strongly each time until it reads back."""
+    """Writes a marked copy to a `file` that can also be read, more strongly each time until it reads back.
+
+    With no `guard`, it neither looks for an earlier mark nor reads its own back.
+    """
     check_strength(strength)
     check_payload(payload)
     check_size(clip.height, clip.width)
@@ -83,16 +68,15 @@ def mark_clip(
     notes = check_extras(extras_of(clip), drop_extras)
     if not (packets := clip.summarise_packets()).is_whole:
         raise Refusal(DAMAGED)
-    keyframes = _checked_frames(clip, keyframes=True)
-    if verify:
-        refuse_marked_clip(models, key, clip, keyframes)
+    if guard:
+        guard.refuse_marked(clip)
     serial = serial_of_clip(key, packets)
 
     def can_bond(frames: list[Frame]) -> bool:
         return any(Cover(layout, painter, each, serial).can_bond for each in frames)
 
     # A clip that fades in may have one keyframe, and that a plain one.
-    bound = can_bond(keyframes) or can_bond(_checked_frames(clip, keyframes=False))
+    bound = can_bond(checked_frames(clip, keyframes=True)) or can_bond(checked_frames(clip, keyframes=False))
 
     def marked(message: Message, strength: float, frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
         counted = tqdm(frames, total=packets.frames, unit="frame", leave=False, disable=not progress or None)
@@ -105,6 +89,6 @@ def mark_clip(
         file.truncate()
         message = Message(payload, serial, binds)
         transcode(clip, file, functools.partial(marked, message, each), marked_bit_rate(packets))
-        if not verify or any(x.payload == payload for x in read_clip(Clip(file), [models.readers(key)], first=True)):
+        if not guard or any(x.payload == payload for x in read_clip(Clip(file), [models.readers(key)], first=True)):
             return MarkedClip(each, notes, binds, (serial,))
     raise Refusal(f"The mark did not read back, even at strength {each:g}. Use a copy at a higher bit rate.")

@@ -1,3 +1,4 @@
+import copy
 import io
 import re
 
@@ -9,6 +10,7 @@ from skimage import data
 from skimage.metrics import peak_signal_noise_ratio
 
 import hiwl_jax
+from hiwl_jax.video import guard
 
 
 def packets(clip, kind):
@@ -61,6 +63,16 @@ def test_a_mark_moved_to_another_clip_names_nobody(marker, clip, marked_clip, en
 def test_a_marked_clip_is_not_marked_again(marker, marked_clip):
     with pytest.raises(hiwl_jax.AlreadyMarkedError, match="studio b"):
         marker.embed(marked_clip, "studio c")
+
+
+def test_a_clip_is_searched_for_a_mark_once_until_its_file_changes(clip, marked_clip, marker, tmp_path, monkeypatch):
+    searches, search = [], guard.refuse_marked
+    monkeypatch.setattr(guard, "refuse_marked", lambda *arguments: searches.append(search(*arguments)))
+    marker, path = copy.copy(marker), tmp_path / "film.mp4"  # A copy remembers nothing.
+    path.write_bytes(clip)
+    assert [marker.fresh_payload(path), marker.fresh_payload(clip), len(searches)] == [None, None, 1]
+    path.write_bytes(marked_clip)
+    assert [marker.fresh_payload(path), marker.fresh_payload(path)] == ["studio b"] * 2
 
 
 def test_a_marked_shot_in_the_middle_of_a_clip_is_not_marked_again(marker, pan, marked_clip, encoded, decoded):
