@@ -10,6 +10,7 @@ from hiwl_jax.colour import RGB_TO_YCBCR, YCBCR_TO_RGB
 from hiwl_jax.mark.layout import Layout
 from hiwl_jax.mark.payload import Message, unseal
 from hiwl_jax.mark.scenes import Prospect, Scene
+from hiwl_jax.search.alignment import Fit
 from hiwl_jax.search.candidates import Candidate, align, refine, rescan
 from hiwl_jax.search.driver import Proposal
 
@@ -17,7 +18,8 @@ MOST_FAILURES = 48  # Decodings that one key may spend in vain on one picture, i
 _REPEATING = 1.16  # Any key's mark, in any format, repeats this much if it is strong enough to read.
 _RECOLOURING_PENALTY = 3.0
 _LEAST_LIKELIHOOD = 35.0
-_CLEAR, _WORTH_DECODING = 15.0, 4.0
+_CLEAR, _LEAST_CLARITY = 15.0, 4.0
+_LOUD, _LEAST_CLARITY_IF_LOUD = 300.0, 12.0
 _DOUBTFUL_CANDIDATES = 2
 
 
@@ -28,6 +30,11 @@ def _turned_hue(degrees: float) -> np.ndarray:
 
 # Changes of colour that hide a mark, as matrices on RGB rows: a negative, a dark mode, and three turns of hue.
 _RECOLOURINGS = -np.eye(3, dtype=np.float32), -_turned_hue(180), _turned_hue(180), _turned_hue(90), _turned_hue(270)
+
+
+def _is_worth_decoding(fit: Fit) -> bool:
+    """A faint mark can be unclear. A loud pattern that is unclear is another key's or format's, or lines of text."""
+    return fit.clarity > (_LEAST_CLARITY_IF_LOUD if fit.likelihood > _LOUD else _LEAST_CLARITY)
 
 
 class Attempt(NamedTuple):
@@ -89,7 +96,7 @@ class Decoder:
             if perspective and refined.fit.likelihood < 1.1 * candidate.fit.likelihood:
                 return
             candidate = refined
-            if candidate.fit.clarity > _WORTH_DECODING:
+            if _is_worth_decoding(candidate.fit):
                 yield candidate, candidate.fit.scores[: template.bits]
                 scan = rescan(scanner, attempt.image, candidate)
                 yield candidate, scanner.logits(scan, template)

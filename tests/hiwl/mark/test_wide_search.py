@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from skimage import data
 
+import hiwl_jax
+from hiwl_jax.mark import decoding
 from hiwl_jax.search.coordinates import overlap
 from hiwl_jax.search.perspective import outlines
 
@@ -74,3 +76,11 @@ def test_every_picture_on_a_long_page_is_reported_with_its_region(marker, marked
 def test_two_recipients_copies_side_by_side_are_both_reported(marker, photo, marked_photo):
     readings = marker.read_all(np.hstack([marked_photo, marker.embed(photo, "another")]))
     assert [each.payload for each in sorted(readings, key=lambda each: each.region)] == [TEXT, "another"]
+
+
+def test_a_loud_mark_of_another_key_is_not_scanned_again(marked_photo, monkeypatch):
+    rescans, rescan = [], decoding.rescan
+    monkeypatch.setattr(decoding, "rescan", lambda *arguments: rescans.append(arguments) or rescan(*arguments))
+    stranger = hiwl_jax.Watermarker(b"another key, of at least 32 bytes")
+    assert not stranger.read(marked_photo)
+    assert not rescans
