@@ -42,7 +42,7 @@ def train(options: argparse.Namespace) -> int:
         network, config, source, output, checkpoint_every=options.checkpoint_every, start_from=parent
     )
     if export:
-        Model(exported, model.params).save(export)
+        Model(dataclasses.replace(model.config, psnr=exported.psnr), model.params).save(export)
     # The path is absolute, since a bare name such as `photo` would open the shipped model instead.
     say(f"Trained {config.steps} steps. Open the model with hiwl_jax.load({str((export or output).resolve())!r}).")
     return 0

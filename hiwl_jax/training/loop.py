@@ -27,6 +27,15 @@ _STEPS_PER_LOG_LINE = 50
 _STEPS_PER_CHECKPOINT = 500
 
 
+def _with_parts_of(parent: NetworkConfig, config: NetworkConfig) -> NetworkConfig:
+    """A network that is fine-tuned keeps the optional parts of its parent, which only the finishing presets name."""
+    return dataclasses.replace(
+        config,
+        colour_regression=config.colour_regression or parent.colour_regression,
+        wide_width=config.wide_width or parent.wide_width,
+    )
+
+
 def _inherit(trained: Params, fresh: Params) -> Params:
     """The trained weights, fitted to a new network.
 
@@ -115,6 +124,8 @@ def train(
         SystemExit: A host had SIGTERM. A checkpoint is saved first.
     """
     folder = local_path(folder)
+    if start_from is not None:
+        network_config = _with_parts_of(start_from.config, network_config)
     job, state = prepare_job(network_config, config, source, start_from)
     job = dataclasses.replace(job, save_every=checkpoint_every)
     return Model(network_config, run_job(job, state, folder).params)

@@ -171,5 +171,8 @@ def test_fine_tuning_may_drop_pilots_gain_parts_and_leave_the_mark_as_it_is(run,
     )
     np.testing.assert_array_equal(new["carriers"]["noise"], old["carriers"]["noise"][: NETWORK.bits])
     assert 0 < np.abs(new["front"]["filters"] - old["front"]["filters"]).max() < CONFIG.learning_rate
+    # A preset that does not name the gained part can go on from there.
+    plain, child = dataclasses.replace(NETWORK, pilots=0), hiwl_jax.load(tmp_path / "a")
+    assert train(plain, config, source, tmp_path / "c", start_from=child).config == network
     with pytest.raises(ValueError, match="other shapes"):
         train(NETWORK, CONFIG, source, tmp_path / "b", start_from=hiwl_jax.load("hiwl-128"))
