@@ -58,7 +58,8 @@ def read_tree(folder: Path) -> Any:
     """One saved tree, on the host, whatever devices saved it."""
     try:
         with ocp.PyTreeCheckpointer() as reader:
-            layout = reader.metadata(folder.resolve()).item_metadata.tree
+            # The checkpointer's own `metadata` warns about every tree that is an item of a step.
+            layout = reader.handler.metadata(folder.resolve()).tree
             return jax.device_get(reader.restore(folder.resolve(), restore_args=jax.tree.map(_how_to_restore, layout)))
     except Exception as error:  # Orbax and TensorStore raise many kinds, including plain Exception.
         raise ValueError(f"{folder} cannot be read; expected a whole Orbax checkpoint of arrays.") from error
