@@ -4,6 +4,8 @@ pip install torch
 python benchmarks/capacity.py --checkpoint=runs/cifar --data=tfds:cifar10:train --test_data=tfds:cifar10:test
 """
 
+import functools
+
 import jax
 import numpy as np
 import torch
@@ -23,6 +25,7 @@ FIT = flags.DEFINE_string(
     "fit", None, "Instead, fit G at Q = 10,000 and L = 2,048 for this scheme, and show the memory."
 )
 _RATE = 0.003
+_TURNS = 3  # The two take turns, since a shared machine's speed drifts.
 
 
 class TorchResNet(nn.Module):
@@ -120,10 +123,13 @@ def main() -> None:
         found = capacity_jax.estimate(marked, key, data, test, attacks=attacks, seeds=1, learning_rates=[_RATE])
         steps[:] = (point.step for point in found.points)
 
-    first, ours = milliseconds(curve, repeats=0), milliseconds(curve, repeats=0)
-    theirs = milliseconds(_torch_curve, marked, key, data, test, steps, repeats=0)
+    once = functools.partial(milliseconds, repeats=0)
+    first = once(curve)
+    turns = [(once(curve), once(_torch_curve, marked, key, data, test, steps)) for _ in range(_TURNS)]
+    ours, theirs = np.median(turns, 0)
     print(f"Algorithm 1, with {steps[-1]} steps and {len(steps)} passes over the test data:")
     print(f"  PyTorch {theirs / 1e3:.1f} s, ours {ours / 1e3:.1f} s ({theirs / ours:.2f}x)")
+    print(f"  The ratio in each turn: {', '.join(f'{slow / quick:.2f}' for quick, slow in turns)}")
     print(f"  With compiling, ours takes {first / 1e3:.1f} s")
 
 

@@ -16,6 +16,7 @@ from PIL import Image, ImageOps
 from capacity_jax.models.classifier import Classifier, batch_size_for
 from watermark_common.io.files import local_path
 from watermark_common.io.images import list_images, read_image
+from watermark_common.threads import lazy_map
 from watermark_common.training.datasets import open_tfds
 
 _MOST_BYTES_IN_MEMORY = 1 << 30
@@ -142,9 +143,9 @@ class Data:
         labels = self.require_labels(model.count_classes(self.sample))
         model, count = jax.device_put(model), math.ceil(len(self) / batch_size_for(self.inputs.shape[1:]))
         batches = np.resize(np.arange(len(self)), (count, math.ceil(len(self) / count)))
-        # Every batch is sent off before any answer is fetched, so the device never waits.
-        classes = jax.device_get([_classes(model, self.batch(rows)) for rows in batches])
-        return np.concatenate(classes)[: len(self)] == labels
+        # With several batches under way a device never waits, and a CPU's cores are busy during the small ops too.
+        classes = lazy_map(lambda inputs: np.asarray(_classes(model, inputs)), map(self.batch, batches), threads=2)
+        return np.concatenate([each.result() for each in classes])[: len(self)] == labels
 
     def fingerprint(self) -> str:
         """Tells labelled sets apart without reading all of one."""
