@@ -28,11 +28,11 @@ class Guard:
         self._models, self._key = models, key
         self._unmarked = collections.deque[str](maxlen=_CLIPS_REMEMBERED)  # The digests of their files.
 
-    def refuse_marked(self, clip: Clip) -> None:
+    def refuse_marked(self, clip: Clip, keyframes: list[Frame] | None = None) -> None:
         """Raises AlreadyMarkedError if a few keyframes carry the mark, or any few seconds together do."""
         if (digest := clip.digest()) in self._unmarked:
             return
-        refuse_marked(self._models, self._key, checked_frames(clip, keyframes=True))
+        refuse_marked(self._models, self._key, keyframes or checked_frames(clip, keyframes=True))
         layout, _ = self._models.writer(self._key)
         for shape, alike in itertools.groupby((each.image for each in samples(clip)), np.shape):
             for window in itertools.batched(alike, _FRAMES_POOLED, strict=False):

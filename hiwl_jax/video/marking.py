@@ -68,15 +68,16 @@ def mark_clip(
     notes = check_extras(extras_of(clip), drop_extras)
     if not (packets := clip.summarise_packets()).is_whole:
         raise Refusal(DAMAGED)
+    keyframes = checked_frames(clip, keyframes=True)
     if guard:
-        guard.refuse_marked(clip)
+        guard.refuse_marked(clip, keyframes)
     serial = serial_of_clip(key, packets)
 
     def can_bond(frames: list[Frame]) -> bool:
         return any(Cover(layout, painter, each, serial).can_bond for each in frames)
 
     # A clip that fades in may have one keyframe, and that a plain one.
-    bound = can_bond(checked_frames(clip, keyframes=True)) or can_bond(checked_frames(clip, keyframes=False))
+    bound = can_bond(keyframes) or can_bond(checked_frames(clip, keyframes=False))
 
     def marked(message: Message, strength: float, frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
         counted = tqdm(frames, total=packets.frames, unit="frame", leave=False, disable=not progress or None)
